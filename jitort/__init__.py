@@ -1,0 +1,1 @@
+"""jitort: a JIT compiler and runtime for ONNX models on CPUs."""

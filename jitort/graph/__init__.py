@@ -1,0 +1,1 @@
+"""Reads and validates ONNX, and gives the compiler a graph of plain Python objects."""

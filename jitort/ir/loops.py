@@ -1,0 +1,211 @@
+"""The loop IR: buffers, registers, statements and kernels, and a builder that writes them as ordinary Python loops.
+
+There are no vector types. An expression that depends on a `Lane` is a vector, and a branch on such an expression
+runs its body with the other lanes masked off.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from jitort.ir import sizes
+from jitort.ir.dtypes import INT64, DType
+from jitort.ir.expr import Expr, Rewriter, Scalar, as_expr, node, walk
+from jitort.ir.sizes import Shape, Size, Var
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Flat memory. A scratch buffer belongs to one thread, and keeps nothing from one task to the next."""
+
+    dtype: DType
+    length: Size
+    scratch: bool = False
+
+    def __getitem__(self, position: Size) -> Expr:
+        return node("load", self.dtype, indices=(position,), subject=self)
+
+    def address(self, position: Size) -> Expr:
+        return node("address", INT64, indices=(position,), subject=self)
+
+
+@dataclass(eq=False)
+class Register:
+    dtype: DType
+    lanes: int = 1
+
+    @property
+    def value(self) -> Expr:
+        return node("local", self.dtype, indices=(sizes.lane(self.lanes),), subject=self)
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    target: Expr  # the load that would read the value back
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Assign:
+    register: Register
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Prefetch:
+    address: Expr  # may be anywhere: nothing is read
+
+
+@dataclass(frozen=True, eq=False)
+class For:
+    var: Var
+    count: Size  # at most `var.extent`
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class While:
+    condition: Expr
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    condition: Expr
+    body: Block
+    otherwise: Block = field(default_factory=list)
+
+
+Statement: TypeAlias = Store | Assign | Prefetch | For | While | If
+Block: TypeAlias = list[Statement]
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """`body` for each value of `task`. Tasks are independent, and may run on any thread in any order."""
+
+    task: Var
+    body: Block
+    work: Size  # about how many scalar operations all tasks take together
+
+
+def statements(block: Block) -> Iterator[Statement]:
+    for statement in block:
+        yield statement
+        if isinstance(statement, For | While | If):
+            yield from statements(statement.body)
+        if isinstance(statement, If):
+            yield from statements(statement.otherwise)
+
+
+def operands(statement: Statement) -> tuple[Expr, ...]:
+    match statement:
+        case Store():
+            return statement.target, statement.value
+        case Assign():
+            return (statement.value,)
+        case Prefetch():
+            return (statement.address,)
+        case For():
+            return (as_expr(statement.count),)
+    return (statement.condition,)
+
+
+def expressions(block: Block) -> Iterator[Expr]:
+    return walk(*[expr for statement in statements(block) for expr in operands(statement)])
+
+
+def rewrite_block(block: Block, rewrite: Rewriter) -> Block:
+    def one(statement: Statement) -> Statement:
+        match statement:
+            case Store():
+                return Store(rewrite(statement.target), rewrite(statement.value))
+            case Assign():
+                return Assign(statement.register, rewrite(statement.value))
+            case Prefetch():
+                return Prefetch(rewrite(statement.address))
+            case For():
+                return For(statement.var, rewrite.size(statement.count), rewrite_block(statement.body, rewrite))
+            case While():
+                return While(rewrite(statement.condition), rewrite_block(statement.body, rewrite))
+        body, otherwise = rewrite_block(statement.body, rewrite), rewrite_block(statement.otherwise, rewrite)
+        return If(rewrite(statement.condition), body, otherwise)
+
+    return [one(statement) for statement in block]
+
+
+class Builder:
+    """Collects statements. An expression is evaluated where it is used, so `let` a value that a store will change.
+
+        total = b.register(0.0)
+        for i in b.loop(n):
+            with b.branch(x[i] > 0):
+                b.assign(total, total.value + x[i])
+    """
+
+    def __init__(self) -> None:
+        self.block: Block = []
+
+    @contextmanager
+    def _inside(self, block: Block) -> Iterator[None]:
+        outer, self.block = self.block, block
+        try:
+            yield
+        finally:
+            self.block = outer
+
+    def loop(self, count: Size, name: str = "i") -> Iterator[Size]:
+        if count == 1:
+            yield 0
+        elif count != 0:
+            self.block.append(loop := For(Var(count, name), count, []))
+            with self._inside(loop.body):
+                yield loop.var
+
+    def loops(self, shape: Shape) -> Iterator[Shape]:
+        if not shape:
+            yield ()
+            return
+        for first in self.loop(shape[0]):
+            for rest in self.loops(shape[1:]):
+                yield first, *rest
+
+    @contextmanager
+    def repeat_while(self, condition: Expr) -> Iterator[None]:
+        self.block.append(loop := While(condition, []))
+        with self._inside(loop.body):
+            yield
+
+    @contextmanager
+    def branch(self, condition: Scalar) -> Iterator[None]:
+        self.block.append(branch := If(as_expr(condition), []))
+        with self._inside(branch.body):
+            yield
+
+    @contextmanager
+    def otherwise(self) -> Iterator[None]:
+        """The other side of the branch that has just ended."""
+        branch = self.block[-1]
+        assert isinstance(branch, If)
+        with self._inside(branch.otherwise):
+            yield
+
+    def register(self, initial: Scalar, lanes: int = 1) -> Register:
+        register = Register(as_expr(initial).dtype, lanes)
+        self.assign(register, initial)
+        return register
+
+    def let(self, value: Expr, lanes: int = 1) -> Expr:
+        return self.register(value, lanes).value
+
+    def assign(self, register: Register, value: Scalar) -> None:
+        self.block.append(Assign(register, as_expr(value, register.dtype)))
+
+    def store(self, target: Expr, value: Scalar) -> None:
+        self.block.append(Store(target, as_expr(value, target.dtype)))
+
+    def prefetch(self, address: Expr) -> None:
+        self.block.append(Prefetch(address))

@@ -1,0 +1,161 @@
+"""What the compiler hands to the runtime. It is plain data, and running it needs neither the compiler nor onnx.
+
+A Program is a tree of stages. An `Entry` says how far a run has come; each `Stage` compiled for it holds under its
+own guards, and names the next `Entry`. Sizes are formulas: Python expressions over the stage's symbols and `threads`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+Formula: TypeAlias = str
+Dimension: TypeAlias = int | str | None  # fixed, named or unnamed
+
+
+@dataclass(frozen=True)
+class ValueInfo:
+    """What is known of a value before it is there."""
+
+    name: str
+    type: str = ""  # such as `tensor(float)`; empty if unknown
+    shape: tuple[Dimension, ...] | None = None
+    denotations: tuple[str, ...] = ()  # of the dimensions
+    elements: tuple[int | str, ...] | None = None  # of a small tensor of sizes, named like the dimensions
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[ValueInfo, ...]
+    overridable: tuple[ValueInfo, ...]  # inputs that have an initializer as their default
+    outputs: tuple[ValueInfo, ...]
+    metadata: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Entry:
+    available: tuple[ValueInfo, ...]
+    wanted: tuple[str, ...]
+    branches: tuple[tuple[int, bool], ...] = ()  # the way that each If went, by node number
+    scope: int = 0  # the graph's number: 0 for the model's own, others for the bodies of loops
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a symbol's value comes from: a dimension of a value, or with `element` one of its elements."""
+
+    symbol: str
+    value: str
+    position: int
+    element: bool = False
+
+
+@dataclass(frozen=True)
+class Guard:
+    """If the condition fails, the call is wrong (given a message) or needs another stage (given none)."""
+
+    condition: Formula
+    message: str = ""
+    details: Formula = "()"  # one for each {} of the message
+    error: int = 1
+    place: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    dtype: str
+    shape: tuple[Formula, ...]
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A kernel's machine code. Its formulas name its size arguments {0}, {1} and so on."""
+
+    code: bytes  # an object file that defines the function `k<key>`
+    tasks: Formula = "1"
+    work: Formula = "0"
+    scratch: Formula = "0"  # bytes for each thread
+
+
+@dataclass(frozen=True)
+class Call:
+    """One line of the stage's script, for people: in errors and profiles."""
+
+    line: int  # where it starts in the script
+    kernel: str
+    nodes: tuple[str, ...]
+    complaints: tuple[tuple[int, str], ...]  # the error's code and text, for each status from 1 up
+
+
+@dataclass(frozen=True)
+class HostStep:
+    """A node that runs in Python, after the stage's native call."""
+
+    operator: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any]
+    place: str
+
+
+class Instruction(IntEnum):
+    """A stage's script is a list of integers. Operands are positions in the frame, except where they are lines."""
+
+    STOP = 0
+    CALL = 1  # function, tasks, work, how many arguments, arguments...
+    TEST = 2  # counter, trips, address of a bool or -1, line after the loop
+    NEXT = 3  # counter, line of the TEST
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One native call and the host steps after it.
+
+    The call works on a frame of 64-bit words, in this order: the addresses of `inputs` and `results`, of `blocks`,
+    of `weights` and of `kernels`, and then the values of `sizes`.
+    """
+
+    kinds: tuple[tuple[str, str], ...]  # for each available value, the type and rank that this stage is for
+    pinned: tuple[tuple[str, str], ...]  # float values that it is for, as hexadecimal bytes
+    sources: tuple[Source, ...]
+    guards: tuple[Guard, ...]
+    inputs: tuple[str, ...]
+    results: tuple[Result, ...]
+    blocks: tuple[Formula, ...]  # the arena's parts, in bytes
+    scratch: Formula
+    weights: tuple[str, ...]
+    kernels: tuple[str, ...]
+    sizes: tuple[Formula, ...]
+    script: tuple[int, ...]
+    calls: tuple[Call, ...]
+    strings: tuple[str, ...] = ()  # how the stage's table of strings begins
+    host_steps: tuple[HostStep, ...] = ()
+    next: Entry | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that shapes the code, beside the model."""
+
+    target: str
+    fuse: bool = True
+    sizes_by_name: dict[str, int] = field(default_factory=dict)
+    sizes_by_denotation: dict[str, int] = field(default_factory=dict)
+
+
+class Store(Protocol):
+    """Keeps kernels and weights by key. The compiler offers each, and `make` is called only for what is new."""
+
+    def offer_kernel(self, key: str, make: Callable[[], Routine]) -> Routine: ...
+
+    def offer_weight(self, key: str, make: Callable[[], np.ndarray]) -> None: ...
+
+
+def kind_of(value: object) -> str:
+    """What a stage must know of a value, beside its sizes."""
+    return f"{value.dtype.name}[{value.ndim}]" if isinstance(value, np.ndarray) else "other"

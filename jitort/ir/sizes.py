@@ -1,0 +1,461 @@
+"""Sizes and indices: integer polynomials over symbols, loop variables, quotients, minima and maxima.
+
+Every value has one normal form, so `==` compares structure. A constant is a plain `int`. There is no remainder:
+`a % b` is `a - b * (a // b)`, so an index that is split and joined again cancels out by itself.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+from weakref import WeakValueDictionary
+
+Size: TypeAlias = "int | Symbolic"
+Shape: TypeAlias = "tuple[Size, ...]"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+
+serials = itertools.count()  # Orders whatever must come out the same way in every process.
+_compounds: WeakValueDictionary[tuple, Any] = WeakValueDictionary()
+
+
+class Symbolic:
+    """A size that is not a constant."""
+
+    terms: dict[Monomial, int]
+    free: frozenset[Atom]  # the symbols, loop variables and data that it depends on
+
+    def __add__(self, other: Size) -> Size:
+        return _sum(self, other, 1) if isinstance(other, int | Symbolic) else NotImplemented
+
+    def __sub__(self, other: Size) -> Size:
+        return _sum(self, other, -1) if isinstance(other, int | Symbolic) else NotImplemented
+
+    def __rsub__(self, other: int) -> Size:
+        return _sum(other, self, -1) if isinstance(other, int) else NotImplemented
+
+    def __mul__(self, other: Size) -> Size:
+        return _times(self, other) if isinstance(other, int | Symbolic) else NotImplemented
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _quotient(self, other)
+
+    def __rfloordiv__(self, other: int) -> Size:
+        return _quotient(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - other * (self // other)
+
+    def __rmod__(self, other: int) -> Size:
+        return other - self * (other // self)
+
+    def __ge__(self, other: Size) -> Condition:
+        return _at_least_zero(self - other) if isinstance(other, int | Symbolic) else NotImplemented
+
+    def __gt__(self, other: Size) -> Condition:
+        return _at_least_zero(self - other - 1) if isinstance(other, int | Symbolic) else NotImplemented
+
+    def __le__(self, other: Size) -> Condition:
+        return _at_least_zero(other - self) if isinstance(other, int | Symbolic) else NotImplemented
+
+    def __lt__(self, other: Size) -> Condition:
+        return _at_least_zero(other - self - 1) if isinstance(other, int | Symbolic) else NotImplemented
+
+    def __repr__(self) -> str:
+        return spell(self, lambda atom: atom.name)
+
+
+class Polynomial(Symbolic):
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+        self.free = frozenset().union(*[atom.free for monomial in terms for atom in monomial])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Polynomial) and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.terms.items()))
+
+
+class Atom(Symbolic):
+    """A factor that the algebra does not look into. It lies between `low` and `high`."""
+
+    def __init__(self, name: str, low: float, high: float) -> None:
+        self.name, self.low, self.high = name, low, high
+        self.serial = next(serials)
+        self.terms = {(self,): 1}
+        self.free = frozenset([self])
+
+
+class Oracle(Protocol):
+    def decide(self, comparison: Comparison) -> bool: ...
+
+
+class Symbol(Atom):
+    """A number that is fixed for one call. Its `oracle` answers the questions that the algebra cannot."""
+
+    def __init__(self, name: str, oracle: Oracle | None = None, low: float = 0) -> None:
+        super().__init__(name, low, math.inf)
+        self.oracle = oracle
+
+
+class Var(Atom):
+    """A loop variable, from 0 up to but not including `extent`."""
+
+    def __init__(self, extent: Size, name: str = "i") -> None:
+        super().__init__(name, 0, max(bounds(extent)[1] - 1, 0))
+        self.extent = extent
+
+
+class Lane(Atom):
+    """The position within a vector. Whatever depends on it is a vector of `width` elements."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(f"lane{width}", 0, width - 1)
+        self.width = width
+
+
+class Data(Atom):
+    """The value of an int64 expression, used as an index."""
+
+    def __init__(self, expr: Any) -> None:
+        super().__init__("data", -math.inf, math.inf)
+        self.expr = expr
+        self.free = self.free | expr.free
+
+
+class Compound(Atom):
+    """`left // right`, `min(left, right)` or `max(left, right)`."""
+
+    def __init__(self, op: str, left: Size, right: Size) -> None:
+        (low, high), (other_low, other_high) = bounds(left), bounds(right)
+        if op != "//":
+            pick = min if op == "min" else max
+            low, high = pick(low, other_low), pick(high, other_high)
+        elif isinstance(right, int):
+            low, high = (bound if math.isinf(bound) else bound // right for bound in (low, high))
+        else:
+            low, high = min(low, 0), max(high, 0)
+        super().__init__(op, low, high)
+        self.op, self.left, self.right = op, left, right
+        self.free = free(left) | free(right)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`margin >= 0`, where the algebra cannot tell. Asking for its truth records a guard."""
+
+    margin: Symbolic
+
+    def __bool__(self) -> bool:
+        oracle = oracle_of(self.margin)
+        if oracle is None:
+            raise TypeError(f"{self.margin} >= 0 is not known until the kernel runs")
+        return oracle.decide(self)
+
+
+Condition: TypeAlias = bool | Comparison
+
+
+def interned(kind: type, *parts: Any) -> Any:
+    """The one atom of this kind with these parts."""
+    atom = _compounds.get((kind, *parts))
+    if atom is None:
+        atom = _compounds[kind, *parts] = kind(*parts)
+    return atom
+
+
+def lane(width: int) -> Size:
+    return interned(Lane, width) if width > 1 else 0
+
+
+def variable(extent: Size, name: str = "i") -> Size:
+    return 0 if extent == 1 else Var(extent, name)
+
+
+def terms(size: Size) -> dict[Monomial, int]:
+    return size.terms if isinstance(size, Symbolic) else {(): size} if size else {}
+
+
+def free(size: Size) -> frozenset[Atom]:
+    return size.free if isinstance(size, Symbolic) else frozenset()
+
+
+def atoms(size: Size) -> list[Atom]:
+    """The factors of the polynomial itself, without those inside a compound."""
+    return list(dict.fromkeys(atom for monomial in terms(size) for atom in monomial))
+
+
+def oracle_of(size: Size) -> Any:
+    """Who can answer questions about this size. None if it changes within a call."""
+    oracles = {atom.oracle if isinstance(atom, Symbol) else None for atom in free(size)}
+    return oracles.pop() if len(oracles) == 1 else None
+
+
+def from_terms(parts: dict[Monomial, int]) -> Size:
+    parts = {monomial: factor for monomial, factor in parts.items() if factor}
+    if len(parts) > 1:
+        return Polynomial(parts)
+    for monomial, factor in parts.items():
+        return factor if not monomial else monomial[0] if factor == 1 == len(monomial) else Polynomial(parts)
+    return 0
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result *= size
+    return result
+
+
+def dot(left: Iterable[Size], right: Iterable[Size]) -> Size:
+    result: Size = 0
+    for a, b in zip(left, right, strict=True):
+        result += a * b
+    return result
+
+
+def ceil_div(size: Size, divisor: Size) -> Size:
+    return (size + divisor - 1) // divisor
+
+
+def least(a: Size, b: Size) -> Size:
+    return a if provably_natural(b - a) else b if provably_natural(a - b) else interned(Compound, "min", a, b)
+
+
+def greatest(a: Size, b: Size) -> Size:
+    return b if provably_natural(b - a) else a if provably_natural(a - b) else interned(Compound, "max", a, b)
+
+
+def row_major(shape: Shape) -> Shape:
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def flatten(index: Iterable[Size], shape: Shape) -> Size:
+    return dot(index, row_major(shape))
+
+
+def unflatten(position: Size, shape: Shape) -> Shape:
+    index: list[Size] = []
+    for extent in reversed(shape[1:]):
+        outer = position // extent if extent != 0 else 0
+        index.append(position - outer * extent)
+        position = outer
+    return (position, *reversed(index)) if shape else ()
+
+
+def stride(size: Size, atom: Atom) -> Size | None:
+    """What a step of `atom` adds to `size`. None if that differs from step to step."""
+    found = {}
+    for monomial, factor in terms(size).items():
+        inside = [part for part in monomial if atom in part.free]
+        if inside == [atom]:
+            found[tuple(part for part in monomial if part is not atom)] = factor
+        elif inside:
+            return None
+    return from_terms(found)
+
+
+def replace(size: Size, change: Callable[[Atom], Size]) -> Size:
+    """The polynomial with `change(atom)` in the place of each of its own factors."""
+    if isinstance(size, Atom):
+        return change(size)
+    changed = {atom: change(atom) for atom in atoms(size)}
+    if all(atom is new for atom, new in changed.items()):
+        return size
+    total: dict[Monomial, int] = {}
+    for monomial, factor in terms(size).items():
+        for part, count in terms(product(changed[atom] for atom in monomial)).items():
+            total[part] = total.get(part, 0) + count * factor
+    return from_terms(total)
+
+
+def compound(op: str, left: Size, right: Size) -> Size:
+    if op == "//":
+        return left // right if right != 0 else 0
+    return least(left, right) if op == "min" else greatest(left, right)
+
+
+def substitute(size: Size, values: Mapping[Any, Size]) -> Size:
+    def change(atom: Atom) -> Size:
+        if isinstance(atom, Compound):
+            return compound(atom.op, substitute(atom.left, values), substitute(atom.right, values))
+        return values.get(atom, atom)
+
+    return size if free(size).isdisjoint(values) else replace(size, change)
+
+
+def evaluate(size: Size, value_of: Callable[[Atom], Any]) -> Any:
+    """The value, given integers or integer arrays for the free atoms."""
+
+    def factor_value(atom: Atom) -> Any:
+        if not isinstance(atom, Compound):
+            return value_of(atom)
+        left, right = evaluate(atom.left, value_of), evaluate(atom.right, value_of)
+        if atom.op == "//":
+            return left // (right + (right == 0))
+        return right + (left - right) * (left < right if atom.op == "min" else left > right)
+
+    return sum(math.prod(map(factor_value, monomial)) * factor for monomial, factor in terms(size).items())
+
+
+def estimate(size: Size) -> int:
+    """A typical value, for choices that are only about speed."""
+    return evaluate(size, lambda atom: 64 if isinstance(atom, Symbol) else 0)
+
+
+def spell(size: Size, name_of: Callable[[Atom], str]) -> str:
+    """The size as a Python expression."""
+
+    def factor_text(atom: Atom) -> str:
+        if not isinstance(atom, Compound):
+            return name_of(atom)
+        left, right = spell(atom.left, name_of), spell(atom.right, name_of)
+        if atom.op != "//":
+            return f"{atom.op}({left}, {right})"
+        return f"(({left})//{right if isinstance(atom.right, int) else f'max({right}, 1)'})"
+
+    parts = [
+        "*".join([str(factor)] * (factor != 1 or not monomial) + [factor_text(atom) for atom in monomial])
+        for monomial, factor in sorted(terms(size).items(), key=lambda term: _precedence(term[0]), reverse=True)
+    ]
+    return " + ".join(parts).replace("+ -", "- ") or "0"
+
+
+def bounds(size: Size) -> tuple[float, float]:
+    total_low: float = 0
+    total_high: float = 0
+    for monomial, factor in terms(size).items():
+        low: float = factor
+        high: float = factor
+        for atom in monomial:
+            corners = [a * b if a and b else 0 for a in (low, high) for b in (atom.low, atom.high)]
+            low, high = min(corners), max(corners)
+        total_low, total_high = total_low + low, total_high + high
+    return total_low, total_high
+
+
+def provably_natural(size: Size, effort: int = 6) -> bool:
+    """Whether the size is certainly not negative. Beyond intervals, it tries each factor at its worst."""
+    if isinstance(size, int):
+        return size >= 0
+    low, high = bounds(size)
+    if low >= 0 or high < 0 or not effort:
+        return low >= 0
+    candidates = [atom for atom in atoms(size) if isinstance(atom, Var | Compound)]
+    if not candidates:
+        return False
+    atom = max(candidates, key=lambda atom: atom.serial)  # The newest may be made of the others.
+    slope = from_terms({_without(key, (atom,)): n for key, n in size.terms.items() if key.count(atom) == 1})
+    rest, (least_slope, most_slope) = size - slope * atom, bounds(slope)
+    if least_slope < 0 < most_slope or atom in atoms(rest):
+        return False
+    rising = least_slope >= 0
+    if isinstance(atom, Var):
+        return provably_natural(rest if rising else rest + slope * (atom.extent - 1), effort - 1)
+    assert isinstance(atom, Compound)
+    if atom.op != "//":
+        needed = all if rising == (atom.op == "min") else any
+        return needed(provably_natural(rest + slope * side, effort - 1) for side in (atom.left, atom.right))
+    if isinstance(divisor := atom.right, int):
+        scaled = atom.left - (divisor - 1) * rising  # a bound on divisor * atom
+        if provably_natural(rest * divisor + slope * scaled + divisor - 1, effort - 1):
+            return True
+    worst = atom.low if rising else atom.high
+    return math.isfinite(worst) and provably_natural(rest + slope * int(worst), effort - 1)
+
+
+def _at_least_zero(margin: Size) -> Condition:
+    if provably_natural(margin):
+        return True
+    if provably_natural(-margin - 1):
+        return False
+    assert isinstance(margin, Symbolic)
+    for _, coarse in _coarsenings(margin, 0):
+        return _at_least_zero(coarse)
+    return Comparison(margin)
+
+
+def _precedence(monomial: Monomial) -> tuple[int, ...]:
+    return len(monomial), *[-atom.serial for atom in monomial]
+
+
+def _without(monomial: Monomial, factors: Monomial) -> Monomial:
+    remaining = list(monomial)
+    for atom in factors:
+        remaining.remove(atom)
+    return tuple(remaining)
+
+
+def _sum(a: Size, b: Size, sign: int) -> Size:
+    if b == 0:
+        return a
+    total = dict(terms(a))
+    for monomial, factor in terms(b).items():
+        total[monomial] = total.get(monomial, 0) + sign * factor
+    return from_terms(total)
+
+
+def _times(a: Symbolic, b: Size) -> Size:
+    if isinstance(b, int):
+        return a if b == 1 else from_terms({monomial: factor * b for monomial, factor in a.terms.items()})
+    total: dict[Monomial, int] = {}
+    for (left, m), (right, n) in itertools.product(a.terms.items(), b.terms.items()):
+        monomial = tuple(sorted(left + right, key=lambda atom: atom.serial))
+        total[monomial] = total.get(monomial, 0) + m * n
+    return from_terms(total)
+
+
+def _divide(size: Size, divisor: Size) -> tuple[Size, Size]:
+    """Long division: `whole` and `rest` such that `size == whole * divisor + rest`."""
+    if isinstance(divisor, int):
+        exact = from_terms({key: n // divisor for key, n in terms(size).items() if n % divisor == 0 or not key})
+        return exact, size - exact * divisor
+    lead = max(divisor.terms, key=_precedence)
+    whole: Size = 0
+    while fitting := [
+        key for key, n in terms(size).items()
+        if n % divisor.terms[lead] == 0 and all(key.count(atom) >= lead.count(atom) for atom in lead)
+    ]:  # fmt: skip
+        key = max(fitting, key=_precedence)
+        step = from_terms({_without(key, lead): terms(size)[key] // divisor.terms[lead]})
+        whole, size = whole + step, size - step * divisor
+    return whole, size
+
+
+def _below(size: Size, limit: Size) -> bool:
+    return provably_natural(size) and provably_natural(limit - 1 - size)
+
+
+def _coarsenings(size: Size, multiple: int) -> Iterable[tuple[int, Size]]:
+    """Each `(unit, size // unit)`, with `unit` dividing `multiple`, that drops the fine terms (such as a lane)."""
+    for unit in sorted({math.gcd(n, multiple) for key, n in terms(size).items() if key} - {1}, reverse=True):
+        coarse, fine = _divide(size, unit)
+        if _below(fine, unit):
+            yield unit, coarse
+
+
+def _quotient(size: Size, divisor: Size) -> Size:
+    """Floor division. A symbolic divisor is taken to be positive."""
+    if isinstance(divisor, int) and divisor < 0:
+        return -size // -divisor
+    whole, rest = _divide(size, divisor)
+    if rest == 0 or _below(rest, divisor):
+        return whole
+    if isinstance(divisor, int):
+        for unit, coarse in _coarsenings(rest, divisor):
+            return whole + coarse // (divisor // unit)
+    elif len(divisor.terms) > 1:
+        whole, rest = 0, size
+    offset = terms(rest).get((), 0)
+    inner = rest - offset
+    if isinstance(inner, Compound) and inner.op == "//":
+        return whole + (inner.left + offset * inner.right) // (inner.right * divisor)
+    return whole + interned(Compound, "//", rest, divisor)
