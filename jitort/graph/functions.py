@@ -1,0 +1,105 @@
+"""Finds the bodies of functions: a model's own, and those by which the standard defines some operators."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, TypeAlias
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
+
+from jitort.graph.inference import ONNX_ERRORS, Inference, node_proto
+from jitort.graph.limits import MAX_FUNCTION_NODES, MAX_NODES
+from jitort.graph.order import subgraphs
+from jitort.graph.schemas import Schema, domain_name
+from jitort.graph.values import text, type_proto
+from jitort.ir import errors
+
+FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name and overload
+
+# In a standard function's body, a node of this domain stands for the caller's graph attribute that it is named after.
+GRAPH_CALL_DOMAIN = "jitort.attribute"
+
+
+def called_by(node: NodeProto) -> FunctionKey:
+    return domain_name(node.domain), text(node.op_type), node.overload
+
+
+def local_functions(protos: Iterable[FunctionProto], graph: GraphProto) -> dict[FunctionKey, FunctionProto]:
+    """The model's functions. Those that would expand without end, or too far, are refused before any is inlined."""
+    functions: dict[FunctionKey, FunctionProto] = {}
+    for proto in protos:
+        key = domain_name(proto.domain), text(proto.name), proto.overload
+        if functions.setdefault(key, proto) is not proto:
+            raise errors.InvalidGraph(f"The function {proto.name!r} is defined twice")
+
+    calls = {key: list(_calls(proto.node)) for key, proto in functions.items()}
+    try:
+        callees_first = [key for key in TopologicalSorter(calls).static_order() if key in functions]
+    except CycleError as error:
+        names = " -> ".join(name for _, name, _ in reversed(error.args[1]))
+        raise errors.InvalidGraph(f"Functions must not be recursive, and these are: {names}") from None
+    sizes: dict[FunctionKey, int] = {}
+    for key in callees_first:
+        sizes[key] = sum(1 + sizes.get(callee, 0) for callee in calls[key])
+        if sizes[key] > MAX_FUNCTION_NODES:
+            raise errors.Fail(f"The function {key[1]!r} expands past the limit of {MAX_FUNCTION_NODES:,} nodes")
+    check_node_count(sum(1 + sizes.get(key, 0) for key in _calls(graph.node)) if functions else len(graph.node))
+    return functions
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise errors.Fail(f"The model exceeds the limit of {MAX_NODES:,} nodes, counted with its functions inlined")
+
+
+def _calls(nodes: Iterable[NodeProto]) -> Iterator[FunctionKey]:
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        yield called_by(node)
+        pending += [inner for graph in subgraphs(node) for inner in graph.node]
+
+
+def standard_function(
+    schema: Schema,
+    version: int,
+    inputs: tuple[str, ...],
+    outputs: tuple[str, ...],
+    attributes: Mapping[str, AttributeProto],
+    inference: Inference,
+) -> FunctionProto | None:
+    """The operator's body, if it has one for this node."""
+    definition: Any = schema.definition  # onnx's stubs lack some of these methods.
+    if definition.has_context_dependent_function:
+        chosen = _closest(definition.context_dependent_function_opset_versions, version)
+        stand_ins = {name: _stand_in(name, attribute) for name, attribute in attributes.items()}
+        node = node_proto(schema, inputs, outputs, stand_ins).SerializeToString()
+        types = [type_proto(info.type, info.shape).SerializeToString() for info in map(inference.describe, inputs)]
+        try:
+            body = definition.get_context_dependent_function_with_opset_version(chosen, node, types)
+        except ONNX_ERRORS:
+            return None
+    elif definition.has_function:
+        body = definition.get_function_with_opset_version(_closest(definition.function_opset_versions, version))
+    else:
+        return None
+    function = FunctionProto.FromString(body)
+    return function if function.node else None
+
+
+def _closest(versions: list[int], wanted: int) -> int:
+    """A body may be written in a later opset than its operator, and means the same."""
+    return max((version for version in versions if version <= wanted), default=min(versions))
+
+
+def _stand_in(name: str, attribute: AttributeProto) -> AttributeProto:
+    """onnx pastes a graph's nodes into the body, where their names could clash. So it gets one that only calls it."""
+    if attribute.type != AttributeProto.GRAPH:
+        return attribute
+    inputs = [ValueInfoProto(name=f"{name}.in{i}", type=value.type) for i, value in enumerate(attribute.g.input)]
+    outputs = [ValueInfoProto(name=f"{name}.out{i}", type=value.type) for i, value in enumerate(attribute.g.output)]
+    call = NodeProto(domain=GRAPH_CALL_DOMAIN, op_type=name)
+    call.input.extend(value.name for value in inputs)
+    call.output.extend(value.name for value in outputs)
+    return AttributeProto(type=AttributeProto.GRAPH, g=GraphProto(name=name, node=[call], input=inputs, output=outputs))

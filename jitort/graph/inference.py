@@ -1,0 +1,135 @@
+"""What is known of the values' types while a model is read.
+
+Most types follow at once from the operators' type constraints. The rest, and all shapes, take onnx's inference, which
+is slower and so runs only on demand. It sees one node at a time, and never a large weight.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Mapping
+
+import onnx
+from onnx import AttributeProto, NodeProto, helper, numpy_helper, shape_inference
+
+from jitort.graph.model import Graph, Node, Weight
+from jitort.graph.schemas import Schema
+from jitort.graph.values import tensor_type, type_proto, value_info
+from jitort.ir import dtypes, errors
+from jitort.ir.program import Dimension, ValueInfo
+
+# What onnx's native code raises for a node that it cannot make sense of.
+ONNX_ERRORS = (shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError, IndexError)
+
+_LARGEST_SHOWN = 128  # elements of a weight whose values inference gets to see: enough for shapes, axes and pads
+
+# Operators without a schema, and the input whose type their first output has.
+_TYPED_LIKE_INPUT = {
+    "LayerNormalization": 0,
+    "SimplifiedLayerNormalization": 1,
+    "com.microsoft.Attention": 0,
+    "com.microsoft.BiasGelu": 0,
+    "com.microsoft.EmbedLayerNormalization": 2,
+    "com.microsoft.FastGelu": 0,
+    "com.microsoft.FusedConv": 0,
+    "com.microsoft.FusedGemm": 0,
+    "com.microsoft.FusedMatMul": 0,
+    "com.microsoft.GatherBlockQuantized": 2,
+    "com.microsoft.Gelu": 0,
+    "com.microsoft.GroupQueryAttention": 0,
+    "com.microsoft.MatMulNBits": 0,
+    "com.microsoft.MultiHeadAttention": 0,
+    "com.microsoft.QuickGelu": 0,
+    "com.microsoft.RotaryEmbedding": 0,
+    "com.microsoft.SkipLayerNormalization": 0,
+    "com.microsoft.SkipSimplifiedLayerNormalization": 0,
+}
+
+
+class Inference:
+    def __init__(self) -> None:
+        self._types: dict[str, str] = {}
+        self._shapes: dict[str, tuple[Dimension, ...] | None] = {}
+        self._constants: dict[str, Weight] = {}
+        self._pending: deque[tuple[Node, Schema | None, Mapping[str, AttributeProto]]] = deque()
+
+    def add_input(self, info: ValueInfo) -> None:
+        self._types[info.name], self._shapes[info.name] = info.type, info.shape
+        self._constants.pop(info.name, None)  # An initializer that can be fed is only a default.
+
+    def add_constant(self, name: str, weight: Weight) -> None:
+        self._types[name], self._shapes[name] = f"tensor({weight.dtype.name})", weight.shape
+        self._constants[name] = weight
+
+    def add_node(self, node: Node, schema: Schema | None, attributes: Mapping[str, AttributeProto]) -> None:
+        self._propagate(node, schema)
+        self._pending.append((node, schema, attributes))
+
+    def check_types(self, schema: Schema, inputs: tuple[str, ...], output_count: int, place: str) -> None:
+        _, complaint = schema.apply_types(self._known_types(inputs), output_count)
+        if complaint:
+            raise errors.InvalidGraph(f"{place}: {complaint}")
+
+    def type_of(self, name: str) -> str:
+        return self._types.get(name) or self.describe(name).type
+
+    def describe(self, name: str) -> ValueInfo:
+        while self._pending:
+            node, schema, attributes = self._pending.popleft()
+            self._propagate(node, schema)
+            if schema and not any(isinstance(value, Graph) for value in node.attributes.values()):
+                self._infer(node, schema, attributes)
+        return ValueInfo(name, self._types.get(name, ""), self._shapes.get(name))
+
+    def _known_types(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple([self._types.get(name, "") for name in names])
+
+    def _propagate(self, node: Node, schema: Schema | None) -> None:
+        for name, found in zip(node.outputs, self._output_types(node, schema)):
+            if name and found:
+                self._types[name] = found
+
+    def _output_types(self, node: Node, schema: Schema | None) -> tuple[str, ...]:
+        if schema is None:
+            position = _TYPED_LIKE_INPUT.get(node.operator, len(node.inputs))
+            return self._known_types(node.inputs[position : position + 1])
+        if node.operator == "Cast" and node.version >= 6:
+            return (tensor_type(node.attributes["to"]),)
+        if node.operator in ("If", "Loop", "Scan"):
+            body = node.attributes["then_branch" if node.operator == "If" else "body"]
+            results = body.outputs[1:] if node.operator == "Loop" else body.outputs
+            return self._known_types(tuple(info.name for info in results))
+        return schema.apply_types(self._known_types(node.inputs), len(node.outputs))[0]
+
+    def _infer(self, node: Node, schema: Schema, attributes: Mapping[str, AttributeProto]) -> None:
+        inputs = [name for name in node.inputs if name]
+        if not all(self._known_types(tuple(inputs))):
+            return
+        types = {name: type_proto(self._types[name], self._shapes.get(name)) for name in inputs}
+        values = {name: numpy_helper.from_array(self._constants[name].load()) for name in inputs if self._shows(name)}
+        proto = node_proto(schema, node.inputs, node.outputs, attributes)
+        opsets = [helper.make_opsetid(proto.domain, node.version)]
+        try:
+            results = shape_inference.infer_node_outputs(schema.definition, proto, types, values, opset_imports=opsets)
+        except ONNX_ERRORS:
+            return  # If the node is really wrong, the compiler will say how.
+        for name, result in results.items():
+            info = value_info(name, result)
+            if name and info.type:
+                self.add_input(info)
+
+    def _shows(self, name: str) -> bool:
+        weight = self._constants.get(name)
+        return weight is not None and weight.dtype is not dtypes.STRING and math.prod(weight.shape) <= _LARGEST_SHOWN
+
+
+def node_proto(
+    schema: Schema, inputs: tuple[str, ...], outputs: tuple[str, ...], attributes: Mapping[str, AttributeProto]
+) -> NodeProto:
+    proto = NodeProto(op_type=schema.definition.name, domain=schema.definition.domain, input=inputs, output=outputs)
+    for name, attribute in attributes.items():
+        if not name.startswith("__"):
+            proto.attribute.append(attribute)
+            proto.attribute[-1].name = name  # One that came by reference still has the caller's name for it.
+    return proto

@@ -1,0 +1,8 @@
+"""How large a model may be. Real models stay far below these; past them, a small file could take hours or all memory."""
+
+MAX_NODES = 1_000_000  # in all graphs together, with functions inlined
+MAX_FUNCTION_NODES = 250_000  # that one call of a model's own function expands to
+MAX_FUNCTION_DEPTH = 64  # of calls within calls
+MAX_SUBGRAPH_DEPTH = 24  # of branches and loop bodies within each other
+MAX_RANK = 64  # of a weight; numpy has no more dimensions
+MAX_SPARSE_ELEMENTS = 2**31  # of a sparse tensor once it is dense

@@ -1,0 +1,54 @@
+"""Reads an ONNX model, or says what is wrong with it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+
+from jitort.graph.builder import Builder
+from jitort.graph.files import ExternalData, parse_model
+from jitort.graph.model import Model
+from jitort.graph.tensors import TensorReader
+from jitort.graph.values import text
+from jitort.ir.program import Signature
+
+_UNSET_VERSION = 2**63 - 1  # as onnxruntime reports it
+
+
+def read_model(
+    source: str | bytes,
+    supported: Callable[[str, int], bool],
+    *,
+    data_folder: str | None = None,
+    replacements: Mapping[str, np.ndarray] = {},
+) -> Model:
+    """Reads the model at a path, or in bytes whose external data lies in `data_folder`.
+
+    `supported(operator, opset)` says whether the compiler has an operator. The others give way to their function
+    bodies, or are listed in one error. `replacements` stand in for the main graph's initializers of the same names.
+    """
+    proto = parse_model(source)
+    builder = Builder(proto, supported, TensorReader(ExternalData(source, data_folder)))
+    graph = builder.add_main_graph(replacements)
+    signature = Signature(
+        inputs=tuple(info for info in graph.inputs if info.name not in builder.weights),
+        overridable=tuple(info for info in graph.inputs if info.name in builder.weights),
+        outputs=graph.outputs,
+        metadata=_metadata(proto),
+    )
+    return Model(dict(sorted(builder.graphs.items())), builder.weights, signature)
+
+
+def _metadata(proto: ModelProto) -> dict[str, Any]:
+    return {
+        "producer_name": text(proto.producer_name),
+        "graph_name": text(proto.graph.name),
+        "graph_description": text(proto.graph.doc_string),
+        "domain": text(proto.domain),
+        "description": text(proto.doc_string),
+        "version": proto.model_version if proto.HasField("model_version") else _UNSET_VERSION,
+        "custom_metadata_map": {text(entry.key): text(entry.value) for entry in proto.metadata_props},
+    }
