@@ -63,7 +63,5 @@ def constant_value(attributes: Mapping[str, AttributeProto], tensors: TensorRead
         return tensors.read(proto.t, name)
     if proto.type == AttributeProto.SPARSE_TENSOR:
         return tensors.read(proto.sparse_tensor, name)
-    if proto.type not in _CONSTANT_TYPES:
-        raise errors.InvalidGraph(f"The attribute {proto.name!r} of the Constant {name!r} holds no tensor")
     dtype = _CONSTANT_TYPES[proto.type]
     return weight_of(np.array(attribute_value(proto, tensors, name), dtype.numpy), dtype)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, defs
 
 from jitort.graph.attributes import attribute_value, constant_value
 from jitort.graph.control_flow import body_input_types, check_subgraphs
@@ -27,6 +27,8 @@ from jitort.graph.unsupported import Unsupported
 from jitort.graph.values import text, value_info
 from jitort.ir import errors
 from jitort.ir.program import ValueInfo
+
+_CONSTANT = Schema(defs.get_schema("Constant"))  # The newest: exporters write its later forms into early opsets too.
 
 
 @dataclass(slots=True)
@@ -138,7 +140,8 @@ class Builder:
             return self._inline_graph(call, scope.arguments.protos[op_type].g, scope.arguments.homes[op_type])
 
         schema = find_schema(domain, op_type, call.version)
-        if call.operator == "Constant" and not call.inputs and len(call.outputs) == 1 and call.outputs[0]:
+        if call.operator == "Constant":
+            _CONSTANT.check(call.inputs, call.outputs, call.attributes.protos, call.place)
             self._add_weight(call.outputs[0], constant_value(call.attributes.protos, self._tensors, call.outputs[0]))
             return []
         if schema:

@@ -55,6 +55,7 @@ class ExternalData:
     """Reads the files below a model's folder, and no others."""
 
     def __init__(self, source: str | bytes, folder: str | None) -> None:
+        self._parts: dict[tuple[str, int, int], np.ndarray] = {}  # Tied weights name the same bytes.
         self._allowed: list[Path] = []  # Locations are relative to the first.
         if isinstance(source, str):
             # In Hugging Face's cache, the model and its data are both links into one folder of blobs.
@@ -64,6 +65,11 @@ class ExternalData:
 
     def read(self, location: str, offset: int, size: int) -> np.ndarray:
         """A copy of the bytes, so that the file is free to change afterwards."""
+        if (location, offset, size) not in self._parts:
+            self._parts[location, offset, size] = self._copy(location, offset, size)
+        return self._parts[location, offset, size]
+
+    def _copy(self, location: str, offset: int, size: int) -> np.ndarray:
         try:
             path = self._locate(location)
             status = path.stat()

@@ -1,4 +1,4 @@
-"""How large a model may be. Real models stay far below these; past them, a small file could take hours or all memory."""
+"""How large a model may be. Real ones stay far below these; past them, a small file could take hours or all memory."""
 
 MAX_NODES = 1_000_000  # in all graphs together, with functions inlined
 MAX_FUNCTION_NODES = 250_000  # that one call of a model's own function expands to

@@ -44,7 +44,7 @@ class Schema:
         self._outputs = _Parameters("output", definition.outputs, definition.min_output, definition.max_output)
         self._allowed = {rule.type_param_str: rule.allowed_type_strs for rule in definition.type_constraints}
         attributes = definition.attributes
-        self._attribute_types = {name: int(attribute.type) for name, attribute in attributes.items()}
+        self._attribute_types = {name: attribute.type.value for name, attribute in attributes.items()}
         self._required = [name for name, attribute in attributes.items() if attribute.required]
 
     def defaults(self) -> dict[str, AttributeProto]:
