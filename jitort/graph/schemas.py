@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 from onnx import AttributeProto, OperatorSetIdProto, defs
 from onnx.defs import OpSchema
@@ -43,8 +44,8 @@ class Schema:
         self._inputs = _Parameters("input", definition.inputs, definition.min_input, definition.max_input)
         self._outputs = _Parameters("output", definition.outputs, definition.min_output, definition.max_output)
         self._allowed = {rule.type_param_str: rule.allowed_type_strs for rule in definition.type_constraints}
-        attributes = definition.attributes
-        self._attribute_types = {name: attribute.type.value for name, attribute in attributes.items()}
+        attributes: Mapping[str, Any] = definition.attributes
+        self._attribute_types = {name: int(attribute.type) for name, attribute in attributes.items()}
         self._required = [name for name, attribute in attributes.items() if attribute.required]
 
     def defaults(self) -> dict[str, AttributeProto]:
