@@ -150,7 +150,7 @@ class Builder:
                 self._inference.check_types(schema, call.inputs, len(call.outputs), call.place)
         if not self._supported(call.operator, call.version):
             body = schema and standard_function(
-                schema, call.version, call.inputs, call.outputs, call.attributes.protos, self._inference
+                schema, call.inputs, call.outputs, call.attributes.protos, self._inference
             )
             if schema and body:
                 return self._inline(call, body, schema.defaults(), scope.standard_operator or call.operator)

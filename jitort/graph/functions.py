@@ -63,16 +63,15 @@ def _calls(nodes: Iterable[NodeProto]) -> Iterator[FunctionKey]:
 
 def standard_function(
     schema: Schema,
-    version: int,
     inputs: tuple[str, ...],
     outputs: tuple[str, ...],
     attributes: Mapping[str, AttributeProto],
     inference: Inference,
 ) -> FunctionProto | None:
-    """The operator's body, if it has one for this node."""
+    """The operator's body, if it has one for this node. Of several, the one in the newest opset is the most exact."""
     definition: Any = schema.definition  # onnx's stubs lack some of these methods.
     if definition.has_context_dependent_function:
-        chosen = _closest(definition.context_dependent_function_opset_versions, version)
+        chosen = max(definition.context_dependent_function_opset_versions)
         stand_ins = {name: _stand_in(name, attribute) for name, attribute in attributes.items()}
         node = node_proto(schema, inputs, outputs, stand_ins).SerializeToString()
         types = [type_proto(info.type, info.shape).SerializeToString() for info in map(inference.describe, inputs)]
@@ -81,16 +80,20 @@ def standard_function(
         except ONNX_ERRORS:
             return None
     elif definition.has_function:
-        body = definition.get_function_with_opset_version(_closest(definition.function_opset_versions, version))
+        body = definition.get_function_with_opset_version(max(definition.function_opset_versions))
     else:
         return None
     function = FunctionProto.FromString(body)
+    if definition.name == "Bernoulli":
+        _correct_bernoulli(function)
     return function if function.node else None
 
 
-def _closest(versions: list[int], wanted: int) -> int:
-    """A body may be written in a later opset than its operator, and means the same."""
-    return max((version for version in versions if version <= wanted), default=min(versions))
+def _correct_bernoulli(function: FunctionProto) -> None:
+    """onnx's body tests `random > p`, which gives 1 with probability 1 - p. The operator's text says p."""
+    for node in function.node:
+        if node.op_type == "Greater" and node.input[1] == function.input[0]:
+            node.op_type = "Less"
 
 
 def _stand_in(name: str, attribute: AttributeProto) -> AttributeProto:
