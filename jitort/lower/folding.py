@@ -1,0 +1,195 @@
+"""Evaluates constant tensors with numpy, from the same expressions that kernels are made of."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import xxhash
+
+from jitort.ir import sizes
+from jitort.ir.expr import Expr, identity
+from jitort.ir.sizes import Atom, Data, Size
+from jitort.lower.tensor import Computed, Constant, Tensor, variables
+
+MOST_FOLDED = 1 << 31  # elements; beyond this, a constant is computed when the model runs
+_ALWAYS_FOLDED = 1 << 16
+
+_digests: WeakKeyDictionary[Tensor, str] = WeakKeyDictionary()
+_small_values: WeakKeyDictionary[Tensor, np.ndarray] = WeakKeyDictionary()
+
+
+def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "lt", "le", "eq", "ne", "xor")},
+    **{name: getattr(np, name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "exp", "log", "tanh")},
+    "div": _divide,
+    "rem": np.fmod,
+    "min": np.minimum,
+    "max": np.maximum,
+    "larger": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "not": np.invert,
+    "shl": np.left_shift,
+    "shr": np.right_shift,
+    "fma": lambda a, b, c: (np.float64(a) * b + c).astype(a.dtype) if a.dtype.kind == "f" else a * b + c,
+    "select": np.where,
+}
+_REDUCTIONS = {"add": np.add, "mul": np.multiply, **{op: OPERATIONS[op] for op in ("min", "max", "larger", "and", "or")}}
+
+
+def worth_folding(tensor: Tensor) -> bool:
+    """Whether to keep the values rather than compute them in each run: not if they dwarf what they come from."""
+    if not tensor.is_constant or not isinstance(tensor, Computed):
+        return tensor.is_constant
+    work = _work(tensor)
+    allowed = MOST_FOLDED if tensor.pinned else min(MOST_FOLDED, 8 * sum(map(_work, tensor.sources)))
+    return work <= max(allowed, _ALWAYS_FOLDED) and all(_work(each) <= MOST_FOLDED for each in _ancestry(tensor, ()))
+
+
+def constant(tensor: Tensor | None) -> np.ndarray | None:
+    """The tensor's values, if they are the same in every run. Do not write to them."""
+    return fold(tensor) if tensor is not None and worth_folding(tensor) else None
+
+
+def fold(tensor: Tensor) -> np.ndarray:
+    values: dict[Tensor, np.ndarray] = {}
+    order = _ancestry(tensor, _small_values)
+    last_reader = {source: each for each in order for source in each.sources}
+    for each in order:
+        if each in _small_values or isinstance(each, Constant):
+            values[each] = each.load() if isinstance(each, Constant) else _small_values[each]
+            continue
+        assert isinstance(each, Computed)
+        with np.errstate(all="ignore"):
+            values[each] = _Evaluation(each, values).result()
+        if values[each].size <= 64:
+            _small_values[each] = values[each].copy()
+        for source in each.sources:
+            if last_reader[source] is each:
+                del values[source]
+    return values[tensor]
+
+
+def digest(tensor: Tensor) -> str:
+    """Names a constant by how it is made, so that it need not be folded to be looked up."""
+    for each in _ancestry(tensor, _digests):
+        if each not in _digests:
+            _digests[each] = each.digest() if isinstance(each, Constant) else _digest_of_recipe(each)
+    return _digests[tensor]
+
+
+def _digest_of_recipe(tensor: Any) -> str:
+    names: dict[Any, str] = {var: f"i{n}" for n, var in enumerate((*tensor.axes, *tensor.over))}
+
+    def name(part: Any) -> str:
+        if isinstance(part, Data):
+            return name(part.expr)
+        if part not in names:
+            subject = _digests[part.subject] if part.op == "read" else part.subject if part.op == "const" else ""
+            inside = [*map(name, part.args), *[sizes.spell(index, name) for index in part.indices]]
+            names[part] = xxhash.xxh3_128_hexdigest(f"{part.op} {part.dtype} {subject} {inside}".encode())
+        return names[part]
+
+    recipe = f"{tensor.shape} {tensor.combiner} {[var.extent for var in tensor.over]} {name(tensor.body)}"
+    return xxhash.xxh3_128_hexdigest(recipe.encode())
+
+
+def _work(tensor: Tensor) -> int:
+    over = tensor.over if isinstance(tensor, Computed) else ()
+    return sizes.estimate(tensor.size * sizes.product(var.extent for var in over))
+
+
+def _ancestry(tensor: Tensor, known: Any) -> list[Tensor]:
+    """The tensor and what it is made from, oldest first, stopping at those that are known."""
+    found, pending = {tensor}, [tensor]
+    while pending:
+        if (each := pending.pop()) not in known:
+            pending += [source for source in each.sources if source not in found]
+            found.update(each.sources)
+    return sorted(found, key=lambda each: each.serial)
+
+
+class _Evaluation:
+    """One tensor's body for all indices at once. Each loop variable runs along an array axis of its own."""
+
+    def __init__(self, tensor: Computed, values: dict[Tensor, np.ndarray]) -> None:
+        self.tensor, self.values = tensor, values
+        self.variables = (*variables(tensor.axes), *tensor.over)
+        self.extents = [sizes.estimate(var.extent) for var in self.variables]
+        self.done: dict[Expr, np.ndarray] = {}
+        self.active: Any = True  # where the enclosing `when`s lead here
+
+    def result(self) -> np.ndarray:
+        tensor = self.tensor
+        empty = np.zeros((), tensor.dtype.numpy)
+        everything = np.broadcast_to(empty if 0 in self.extents else self.expr(tensor.body), self.extents)
+        if tensor.over:
+            axes, start = tuple(range(-len(tensor.over), 0)), identity(tensor.combiner, tensor.dtype).subject
+            everything = _REDUCTIONS[tensor.combiner].reduce(everything, axes, empty.dtype, initial=start)
+        return np.asarray(everything).reshape([sizes.estimate(extent) for extent in tensor.shape])
+
+    def atom(self, atom: Atom) -> np.ndarray:
+        if isinstance(atom, Data):
+            return self.expr(atom.expr)
+        place = self.variables.index(atom)
+        return np.arange(self.extents[place]).reshape(-1, *[1] * (len(self.variables) - place - 1))
+
+    def size(self, size: Size) -> np.ndarray:
+        return np.asarray(sizes.evaluate(size, self.atom), np.int64)
+
+    def expr(self, expr: Expr) -> np.ndarray:
+        if expr not in self.done:
+            self.done[expr] = np.asarray(self.operation(expr)).astype(expr.dtype.numpy, copy=False)
+        return self.done[expr]
+
+    def operation(self, expr: Expr) -> Any:
+        match expr.op:
+            case "const":
+                return np.array(expr.subject, expr.dtype.numpy)
+            case "index":
+                return self.size(expr.indices[0])
+            case "natural":
+                return self.size(expr.indices[0]) >= 0
+            case "read":
+                return self.read(self.values[expr.subject], expr.indices)
+            case "when":
+                test = self.expr(expr.args[0])
+                return np.where(test, self.under(test, expr.args[1]), self.under(~test, expr.args[2]))
+        args = [self.expr(arg) for arg in expr.args]
+        match expr.op:
+            case "check":
+                if np.any(self.active & ~args[0]):
+                    raise expr.subject.error(expr.subject.text)
+                return args[1]
+            case "cast":
+                return args[0]
+            case "bitcast":
+                return args[0].view(expr.dtype.numpy)
+        return OPERATIONS[expr.op](*args)
+
+    def under(self, test: np.ndarray, expr: Expr) -> np.ndarray:
+        outer, self.active = self.active, self.active & test
+        try:
+            return self.expr(expr)
+        finally:
+            self.active = outer
+
+    def read(self, array: np.ndarray, index: tuple[Size, ...]) -> np.ndarray:
+        if array.size == 0:
+            return np.zeros((), array.dtype)
+        steps = [[sizes.stride(i, var) for var in self.variables] for i in index]
+        in_range = all(low >= 0 and high < n for (low, high), n in zip(map(sizes.bounds, index), array.shape))
+        if in_range and all(isinstance(step, int) for row in steps for step in row):  # A view: nothing is copied.
+            corner = array[(*[slice(sizes.estimate(i), None) for i in index], ...)]
+            strides = np.array(array.strides, np.int64) @ np.array(steps, np.int64).reshape(len(index), len(self.extents))
+            shape = [extent if stride else 1 for extent, stride in zip(self.extents, strides)]
+            return np.lib.stride_tricks.as_strided(corner, shape, strides.tolist(), writeable=False)
+        return array[tuple(np.clip(self.size(i), 0, n - 1) for i, n in zip(index, array.shape))]

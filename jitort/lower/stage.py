@@ -1,0 +1,212 @@
+"""Lowers as much of a graph as can be lowered without running anything. That is one stage."""
+
+from __future__ import annotations
+
+from collections import ChainMap, deque
+from collections.abc import Container, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from jitort.graph.model import Graph, Model, Node
+from jitort.ir import sizes
+from jitort.ir.dtypes import INT64, DType
+from jitort.ir.errors import Error, Fail, InvalidGraph
+from jitort.ir.guards import equal
+from jitort.ir.program import Entry, HostStep, ValueInfo
+from jitort.ir.sizes import Size
+from jitort.ir.target import Target
+from jitort.lower import ops, registry
+from jitort.lower.boundary import Boundary
+from jitort.lower.known import NeedsData, known_size, known_sizes
+from jitort.lower.registry import OnHost, Opaque
+from jitort.lower.tensor import Tensor
+
+Scope = MutableMapping[str, Tensor | Opaque]
+
+
+@dataclass(frozen=True)
+class LoweredStage:
+    boundary: Boundary
+    results: dict[str, tuple[Tensor, DType]]  # as they lie in memory, and the types of their arrays
+    host_steps: tuple[HostStep, ...]
+    next: Entry | None
+    nodes: list[tuple[int, Node]]  # each lowered node, after the serial number at which its tensors begin
+
+
+def supported(operator: str, version: int) -> bool:
+    ops.register_all()
+    return operator == "If" or registry.find(operator, version) is not None
+
+
+def lower_stage(model: Model, entry: Entry, values: Mapping[str, Any], target: Target) -> LoweredStage:
+    ops.register_all()
+    boundary = Boundary(values)
+    walk = _Walk(model, entry, boundary, target)
+    solved = len(boundary.guards.solved)
+    stage = walk.run()
+    if len(boundary.guards.solved) > solved:  # Sizes turned out equal on the way: this time, say so from the start.
+        stage = _Walk(model, entry, boundary, target).run()
+    boundary.guards.close()
+    return stage
+
+
+def _needed(nodes: Sequence[Node], wanted: Iterable[str], available: Container[str]) -> list[Node]:
+    missing, kept = {name for name in wanted if name not in available}, []
+    for node in reversed(nodes):
+        if not missing.isdisjoint(node.outputs):
+            kept.append(node)
+            missing.update(name for name in node.needs if name not in available)
+    return kept[::-1]
+
+
+def _branch(node: Node, taken: bool) -> list[Node]:
+    """The nodes that stand for an If, once its way is known."""
+    graph: Graph = node.attributes["then_branch" if taken else "else_branch"]
+    pairs = [(inner.name, outer) for inner, outer in zip(graph.outputs, node.outputs) if outer]
+    return [*graph.nodes, *[Node(node.number, "Identity", node.version, node.name, (a,), (b,), {}) for a, b in pairs]]
+
+
+class _Walk:
+    """One pass over the nodes. It is also the `Site` that lowerings are given."""
+
+    node: Node
+
+    def __init__(self, model: Model, entry: Entry, boundary: Boundary, target: Target) -> None:
+        self.model, self.entry, self.boundary, self.target = model, entry, boundary, target
+        self.given = {info.name: info for info in entry.available}
+        self.scope: Scope = {info.name: boundary.enter(info) for info in entry.available}
+        self.branches = dict(entry.branches)
+        self.constants: set[str] = set()  # A later stage makes these again for itself.
+        self.hosted: set[str] = set()  # There after this stage's host steps.
+        self.postponed: set[str] = set()
+        self.kept: dict[str, None] = {}  # what postponed nodes need
+        self.host_steps: list[HostStep] = []
+        self.nodes: list[tuple[int, Node]] = []
+        self.measured: list[str] = []
+
+    def run(self) -> LoweredStage:
+        pending = deque(_needed(self._flattened(), self.entry.wanted, self.given))
+        while pending:
+            node = pending.popleft()
+            try:
+                self._check_ready(node)
+                pending.extendleft(reversed(self._visit(node)))
+            except NeedsData:
+                self.postponed.update(filter(None, node.outputs))
+                self.kept.update(dict.fromkeys((*node.needs, *self.measured)))
+            except OnHost as step:
+                inputs = node.inputs + tuple(name for name in node.needs if name not in node.inputs)
+                self.host_steps.append(HostStep(node.operator, inputs, node.outputs, step.attributes, node.place))
+                self.hosted.update(filter(None, node.outputs))
+        return self._finish()
+
+    def _flattened(self) -> list[Node]:
+        nodes, pending = [], deque(self.model.graphs[self.entry.scope].nodes)
+        while pending:
+            node = pending.popleft()
+            if node.operator == "If" and node.number in self.branches:
+                pending.extendleft(reversed(_branch(node, self.branches[node.number])))
+            else:
+                nodes.append(node)
+        return nodes
+
+    def _check_ready(self, node: Node) -> None:
+        self.measured = []
+        if not self.postponed.isdisjoint(node.needs):
+            raise NeedsData
+        if not self.hosted.isdisjoint(node.needs):
+            lowering = registry.find(node.operator, node.version)
+            raise OnHost(**node.attributes) if lowering and lowering.host else NeedsData
+
+    def _visit(self, node: Node) -> list[Node]:
+        """Lower the node, or return the nodes that take its place."""
+        self.node = node
+        self.nodes.append((next(sizes.serials), node))
+        with self._blamed(node):
+            if node.operator == "If":
+                taken = self.branches[node.number] = not equal(known_size(self._tensor(node.inputs[0])), 0)
+                return _needed(_branch(node, taken), node.outputs, ())
+            self._apply(node)
+        return []
+
+    def _apply(self, node: Node) -> None:
+        lowering = registry.find(node.operator, node.version)
+        assert lowering is not None
+        lookup = self._value if lowering.opaque else self._tensor
+        inputs = [lookup(name) if name else None for name in node.inputs]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        extras = {"site": self} if "site" in lowering.signature.parameters else {}
+        results = lowering.function(*inputs, **node.attributes, **extras)
+        results = [results] if isinstance(results, Tensor) else results
+        if any(node.outputs[len(results) :]):
+            raise InvalidGraph(f"{len(node.outputs)} outputs are asked for, and there are {len(results)}")
+        types = [value.type for value in inputs if isinstance(value, Tensor)]
+        for name, result in zip(node.outputs, results):
+            if name:
+                inherited = next((dtype for dtype in types if dtype.wide is result.dtype), result.dtype)
+                self.scope[name] = result if result.declared or inherited is result.dtype else result.as_type(inherited)
+        if not lowering.random and self.constants.issuperset(node.needs):
+            self.constants.update(node.outputs)
+
+    @contextmanager
+    def _blamed(self, node: Node) -> Iterator[None]:
+        self.boundary.guards.place = node.place
+        try:
+            yield
+        except Error as error:
+            raise type(error)(f"{node.place}: {error.cause}") from None
+        except (ArithmeticError, LookupError, TypeError, ValueError, AttributeError) as error:
+            raise Fail(f"{node.place}: its inputs and attributes do not fit together ({error})") from error
+
+    def _value(self, name: str) -> Tensor | Opaque:
+        if name not in self.scope:
+            self.scope[name] = self.boundary.weight(self.model.weights[name])
+            self.constants.add(name)
+        return self.scope[name]
+
+    def _tensor(self, name: str) -> Tensor:
+        value = self._value(name)
+        if isinstance(value, Opaque):
+            raise InvalidGraph(f"the input {name!r} must be a tensor")
+        return value
+
+    def measure(self, tensor: Tensor) -> list[Size]:
+        name = f"\0measure {len(self.measured)} of node {self.node.number}"
+        self.measured.append(name)
+        return known_sizes(self.scope.setdefault(name, tensor.as_type(INT64)))  # type: ignore[arg-type]
+
+    def lower_graph(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        outer = self.scope, self.node, self.branches, self.measured, self.constants
+        self.scope = ChainMap(dict(zip([info.name for info in graph.inputs], inputs)), self.scope)
+        self.branches, self.measured, self.constants = {}, [], set()
+        wanted = [info.name for info in graph.outputs]
+        try:
+            pending = deque(_needed(graph.nodes, wanted, ()))
+            while pending:
+                pending.extendleft(reversed(self._visit(pending.popleft())))
+            return [self._tensor(name) for name in wanted]
+        finally:
+            self.scope, self.node, self.branches, self.measured, self.constants = outer
+            self.nodes.append((next(sizes.serials), self.node))
+
+    def _finish(self) -> LoweredStage:
+        def remade(name: str) -> bool:
+            return name in self.constants or (name in self.model.weights and name not in self.given)
+
+        passed_on = [name for name in self.kept if not remade(name)] + list(self.entry.wanted)
+        passed_on = [name for name in dict.fromkeys(passed_on) if name not in self.postponed]
+        on_host = [name for step in self.host_steps for name in step.inputs if name]
+        fresh = [name for name in dict.fromkeys(passed_on + on_host) if name not in self.given and name not in self.hosted]
+        results = {name: (self.boundary.leave(self._tensor(name)), self._tensor(name).type) for name in fresh}
+        following = None
+        if self.postponed:
+            if not fresh and not self.host_steps:
+                raise Fail(f"the shape of {min(self.postponed)!r} depends on values that cannot serve as sizes")
+            available = tuple(
+                ValueInfo(name) if name in self.hosted else self.boundary.describe(name, self._value(name))
+                for name in passed_on
+            )
+            following = Entry(available, self.entry.wanted, tuple(sorted(self.branches.items())), self.entry.scope)
+        return LoweredStage(self.boundary, results, tuple(self.host_steps), following, self.nodes)
