@@ -7,7 +7,7 @@ own guards, and names the next `Entry`. Sizes are formulas: Python expressions o
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Protocol, TypeAlias
 
@@ -144,8 +144,6 @@ class Settings:
 
     target: str
     fuse: bool = True
-    sizes_by_name: dict[str, int] = field(default_factory=dict)
-    sizes_by_denotation: dict[str, int] = field(default_factory=dict)
 
 
 class Store(Protocol):
