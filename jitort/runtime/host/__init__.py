@@ -1,0 +1,78 @@
+"""Operators that run in Python: those on sequences, maps and strings, and loops that cannot be native.
+
+A host operator is a function whose positional parameters are the node's inputs (None where one is left out) and
+whose keyword parameters are the step's attributes. It may also ask for `context`, and for the `step` itself. It
+returns a value, or a tuple of values. A tensor is an array, a sequence a list, a map a dict, and an empty optional
+None. An operator never changes its inputs.
+"""
+
+from __future__ import annotations
+
+import inspect
+import pkgutil
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from jitort.ir import errors
+from jitort.ir.program import Entry, HostStep
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OPERATORS: dict[str, Callable[..., Any]] = {}
+
+
+class Context(Protocol):
+    """What a host operator may ask of the run that it is part of."""
+
+    def evaluate(self, entry: Entry, values: dict[str, Any]) -> dict[str, Any]:
+        """The values that the entry wants, given those that it lists as available."""
+
+    def check(self) -> None:
+        """Raise if the run has been told to stop."""
+
+
+def host_operator(*operators: str) -> Callable[[F], F]:
+    """Register the function as the way to run the operators. Every file of this package is searched for them."""
+
+    def register(function: F) -> F:
+        _OPERATORS.update(dict.fromkeys(operators, function))
+        return function
+
+    return register
+
+
+def run_step(step: HostStep, inputs: list[Any], context: Context) -> list[Any]:
+    """One value for each of the step's outputs."""
+    function, parameters = _find(step.operator)
+    extras = {name: value for name, value in (("context", context), ("step", step)) if name in parameters}
+    try:
+        results = function(*inputs, **step.attributes, **extras)
+    except errors.Error as error:
+        raise type(error)(f"{step.place}: {error.cause}") from None
+    except (ArithmeticError, LookupError, TypeError, ValueError, AttributeError) as error:
+        raise errors.Fail(f"{step.place}: its inputs and attributes do not fit together ({error})") from error
+    results = results if isinstance(results, tuple) else (results,)
+    if any(step.outputs[len(results) :]):
+        raise errors.InvalidGraph(f"{step.place}: {len(step.outputs)} outputs are asked for, of {len(results)}")
+    results += (None,) * (len(step.outputs) - len(results))
+    return [_own(result) for result in results[: len(step.outputs)]]
+
+
+def _own(result: Any) -> Any:
+    """A tensor as an array in row-major order that is no view of another."""
+    if isinstance(result, np.generic) or (isinstance(result, np.ndarray) and result.base is not None):
+        return np.array(result, order="C")
+    return np.asarray(result, order="C") if isinstance(result, np.ndarray) else result
+
+
+@cache
+def _find(operator: str) -> tuple[Callable[..., Any], frozenset[str]]:
+    for module in pkgutil.iter_modules(__path__):
+        import_module(f"{__name__}.{module.name}")
+    if operator not in _OPERATORS:
+        raise errors.NotImplemented(f"the operator {operator} cannot be applied to inputs of these types")
+    return _OPERATORS[operator], frozenset(inspect.signature(_OPERATORS[operator]).parameters)
