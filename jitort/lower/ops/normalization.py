@@ -1,0 +1,200 @@
+"""Softmax and the normalisations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from jitort.ir.errors import InvalidArgument, InvalidGraph
+from jitort.ir.expr import as_expr, exp, fma, log, sqrt, where
+from jitort.ir.guards import require, require_equal
+from jitort.ir.sizes import product
+from jitort.lower.ops.casts import type_with_code
+from jitort.lower.ops.elementwise import power
+from jitort.lower.ops.reductions import arg_max
+from jitort.lower.registry import Site, lowering
+from jitort.lower.tensor import Tensor, compute, full, reduction
+from jitort.lower.views import padded
+
+_EPSILON = 9.999999747378752e-06  # 1e-5 as a float32, which attributes are
+
+
+@lowering("Softmax", since=13)
+def softmax(x: Tensor, *, axis: int | Sequence[int] = -1) -> Tensor:
+    weights = exp(_below_zero(x, axis))
+    return weights * (1 / weights.sum(axis, keepdims=True))
+
+
+@lowering("LogSoftmax", since=13)
+def log_softmax(x: Tensor, *, axis: int | Sequence[int] = -1) -> Tensor:
+    shifted = _below_zero(x, axis)
+    return shifted - log(exp(shifted).sum(axis, keepdims=True))
+
+
+def _below_zero(x: Tensor, axis: int | Sequence[int]) -> Tensor:
+    """Shifted so that `exp` cannot overflow. A NaN that the maximum passes over still reaches the sum."""
+    return x - x.reduce("larger", axis, keepdims=True)
+
+
+@lowering("Hardmax", since=13)
+def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    if not x.around(axis)[1] > 0:
+        return x
+    winner = arg_max(x, axis=axis)
+    return compute(x.shape, lambda *i: winner[i].eq(as_expr(i[axis])).cast(x.dtype))
+
+
+@lowering("Softmax")
+def flattening_softmax(x: Tensor, *, axis: int = 1) -> Tensor:
+    return softmax(x, axis=_axes_from(x, axis))
+
+
+@lowering("LogSoftmax")
+def flattening_log_softmax(x: Tensor, *, axis: int = 1) -> Tensor:
+    return log_softmax(x, axis=_axes_from(x, axis))
+
+
+@lowering("Hardmax")
+def flattening_hardmax(x: Tensor, *, axis: int = 1) -> Tensor:
+    before, extent, after = x.around(axis)
+    return hardmax(x.reshape(*before, extent * product(after))).reshape(*x.shape)
+
+
+def _axes_from(x: Tensor, axis: int) -> range:
+    return range(x.axis(axis), x.rank)
+
+
+def _moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, the deviations from it, and the variance. Two passes, since a large mean would swamp one."""
+    mean = x.mean(axes, keepdims=True)
+    deviation = x - mean
+    return mean, deviation, (deviation * deviation).mean(axes, keepdims=True)
+
+
+def _scaled(x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
+    scale = scale.as_type(x.dtype).broadcast_to(x.shape)
+    return x * scale if bias is None else fma(x, scale, bias.as_type(x.dtype).broadcast_to(x.shape))
+
+
+def _per_channel(values: Tensor, x: Tensor) -> Tensor:
+    """Values for axis 1 of `x`, and perhaps the following ones, shaped to broadcast against it."""
+    channels = x.shape[1 : 1 + max(values.rank, 1)] or (1,)
+    message = "parameters of shape {} do not fit the channels of the shape {}", values.shape, x.shape
+    require(values.rank == len(channels), *message, error=InvalidArgument)
+    for own, extent in zip(values.shape, channels):
+        require_equal(own, extent, *message, error=InvalidArgument)
+    return values.as_type(x.dtype).reshape(*channels, *[1] * (x.rank - 1 - values.rank))
+
+
+@lowering("LayerNormalization")
+def layer_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = _EPSILON,
+    stash_type: int = 1,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, the mean, and the reciprocal of the standard deviation."""
+    mean, deviation, variance = _moments(x, _axes_from(x, axis))
+    inverse, stash = 1 / sqrt(variance + epsilon), type_with_code(stash_type)
+    return _scaled(deviation * inverse, scale, bias), mean.as_type(stash), inverse.as_type(stash)
+
+
+@lowering("RMSNormalization", since=23)
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = _EPSILON, stash_type: int = 1
+) -> Tensor:
+    inverse = 1 / sqrt((x * x).mean(_axes_from(x, axis), keepdims=True) + epsilon)
+    return _scaled((x * inverse).as_type(scale.dtype), scale).as_type(scale.type)
+
+
+@lowering("InstanceNormalization", since=6)
+def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = _EPSILON) -> Tensor:
+    _, deviation, variance = _moments(x, _axes_from(x, 2))
+    return fma(deviation, _per_channel(scale, x) / sqrt(variance + epsilon), _per_channel(bias, x))
+
+
+@lowering("GroupNormalization", since=21)
+def group_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = _EPSILON, stash_type: int = 1
+) -> Tensor:
+    standard = _standard_groups(x, num_groups, epsilon).reshape(*x.shape)
+    return fma(standard, _per_channel(scale, x), _per_channel(bias, x))
+
+
+@lowering("GroupNormalization", since=18)
+def group_normalization_scaled_by_group(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = _EPSILON
+) -> Tensor:
+    groups = _standard_groups(x, num_groups, epsilon)
+    return fma(groups, _per_channel(scale, groups), _per_channel(bias, groups)).reshape(*x.shape)
+
+
+def _standard_groups(x: Tensor, count: int, epsilon: float) -> Tensor:
+    """The channels are split into groups, each with a mean of 0 and a variance of 1."""
+    before, channels, after = x.around(1)
+    message = f"{{}} channels cannot form {count} groups"
+    require(count > 0, message, channels, error=InvalidArgument)
+    require_equal(channels % count, 0, message, channels, error=InvalidArgument)
+    groups = x.reshape(*before, count, channels // count, *after)
+    _, deviation, variance = _moments(groups, _axes_from(groups, 2))
+    return deviation * (1 / sqrt(variance + epsilon))
+
+
+@lowering("BatchNormalization", since=7)
+def batch_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = _EPSILON,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+    site: Site,
+) -> list[Tensor]:
+    scale, bias = _per_channel(scale, x), _per_channel(bias, x)
+    if not training_mode and (site.node.version >= 14 or not any(site.node.outputs[1:])):
+        factor = scale / sqrt(_per_channel(variance, x) + epsilon)
+        return [fma(x, factor, bias - _per_channel(mean, x) * factor)]
+
+    def like(old: Tensor, new: Tensor) -> Tensor:
+        return new.reshape(*old.shape).as_type(old.type)
+
+    def updated(old: Tensor, new: Tensor) -> Tensor:
+        return (old * momentum + like(old, new) * (1 - momentum)).as_type(old.type)
+
+    own_mean, deviation, own_variance = _moments(x, [0, *range(2, x.rank)] if spatial else [0])
+    inverse = 1 / sqrt(own_variance + epsilon)
+    running = updated(mean, own_mean), updated(variance, own_variance)
+    saved = like(mean, own_mean), like(variance, inverse)  # onnxruntime's "saved variance" is this reciprocal.
+    return [fma(deviation, scale * inverse, bias), *running, *saved]
+
+
+@lowering("MeanVarianceNormalization", since=9)
+def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    _, deviation, variance = _moments(x, axes or range(x.rank))
+    return deviation / (sqrt(variance) + epsilon)
+
+
+@lowering("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    if p not in (1, 2):
+        raise InvalidGraph(f"p must be 1 or 2, and is {p}")
+    norm = abs(x).sum(axis, keepdims=True) if p == 1 else sqrt((x * x).sum(axis, keepdims=True))
+    return where(norm.eq(0), 0, x / norm)
+
+
+@lowering("LRN")
+def local_response_normalization(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    require(size > 0, f"the size must be positive, and is {size}", error=InvalidGraph)
+    spatial = [0] * len(x.around(1)[2])
+    squares = padded(x * x, [(size - 1) // 2, *spatial], [size // 2, *spatial])
+    energy = reduction("add", x.shape, (size,), lambda i, k: squares[i[0], i[1] + k[0], *i[2:]])
+    base = fma(energy, alpha / size, bias)
+    return x * exp(log(base) * -beta) if bias > 0 and alpha >= 0 else x * power(base, full((), -beta, x.dtype))
