@@ -1,0 +1,60 @@
+"""Casts from and to strings."""
+
+from __future__ import annotations
+
+import math
+from decimal import Decimal, InvalidOperation
+from importlib import import_module
+
+import numpy as np
+
+from jitort.ir import dtypes
+from jitort.ir.dtypes import BOOL, STRING, DType
+from jitort.ir.errors import InvalidArgument
+from jitort.runtime.host import host_operator
+
+
+@host_operator("Cast", "CastLike")
+def cast(x: np.ndarray, _like: np.ndarray | None = None, *, to: int, saturate: int) -> np.ndarray:
+    dtype = dtypes.BY_CODE[to]
+    if dtype is STRING:
+        return np.array(_spelled(x), object).reshape(x.shape)
+    if dtype.is_float:
+        return _floats(x, dtype, bool(saturate))
+    integers = np.array([_integer(text) % (1 << 64) for text in x.flat], np.uint64).reshape(x.shape)
+    return integers != 0 if dtype is BOOL else integers.astype(dtype.numpy)
+
+
+def _spelled(x: np.ndarray) -> list[str]:
+    dtype = dtypes.from_numpy(x.dtype)
+    assert dtype is not None
+    numbers = x.astype(dtype.wide.numpy).reshape(-1).tolist()
+    return [_float_text(number) if dtype.is_float else str(int(number)) for number in numbers]
+
+
+def _float_text(number: float) -> str:
+    """As onnxruntime writes it."""
+    return "NaN" if math.isnan(number) else f"{number:.8g}".replace("inf", "INF")
+
+
+def _floats(texts: np.ndarray, dtype: DType, saturate: bool) -> np.ndarray:
+    numbers = np.array([float(_number(text)) for text in texts.flat], np.float64).reshape(texts.shape)
+    if saturate and dtype.bits == 8:
+        limits = import_module("ml_dtypes").finfo(dtype.numpy)
+        numbers = np.asarray(numbers.clip(float(limits.min), float(limits.max)))
+    with np.errstate(over="ignore"):
+        return numbers.astype(dtype.numpy)
+
+
+def _integer(text: str) -> int:
+    number = _number(text)
+    if not (number.is_finite() and -(1 << 63) <= number < 1 << 64):
+        raise InvalidArgument(f"the string {text!r} is out of range for an integer")
+    return int(number)
+
+
+def _number(text: str) -> Decimal:
+    try:
+        return Decimal(text)
+    except InvalidOperation:
+        raise InvalidArgument(f"the string {text!r} is not a number") from None
