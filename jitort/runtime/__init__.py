@@ -1,0 +1,1 @@
+"""Runs compiled stages: sessions, values, memory, threads and linking."""

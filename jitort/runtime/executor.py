@@ -1,0 +1,111 @@
+"""Walks a run through its stages: a native call, the host steps after it, and on to the next."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitort.ir.abi import DONE, FUEL, PAUSED, WorkspaceWord
+from jitort.ir.dtypes import STRING
+from jitort.ir.errors import Fail
+from jitort.ir.program import Entry, HostStep
+from jitort.runtime.linker import Driver
+from jitort.runtime.memory import Arenas
+from jitort.runtime.options import RunOptions
+from jitort.runtime.plan import Plan
+from jitort.runtime.pool import Pool
+from jitort.runtime.program import Junction, Program, Values
+from jitort.runtime.strings import StringTable
+
+
+class Executor:
+    """It holds no state of any one run, so threads share it. It is also the context that host steps are given."""
+
+    def __init__(self, program: Program, driver: Driver, pool: Pool, arenas: Arenas, options: RunOptions) -> None:
+        self.program, self.driver, self.pool, self.arenas, self.options = program, driver, pool, arenas, options
+
+    def under(self, options: RunOptions) -> Executor:
+        return Executor(self.program, self.driver, self.pool, self.arenas, options)
+
+    def check(self) -> None:
+        if self.options.terminate:
+            raise Fail("Exiting due to terminate flag being set to true.")
+
+    def evaluate(self, entry: Entry, values: Values) -> dict[str, Any]:
+        """Compute the entry's wanted values, as for the body of a loop."""
+        junction = self.program.junction(entry)
+        ready = {name: _readable(values[name]) for name in junction.names}
+        found = self.finish(junction, self.program.plan(junction, ready), ready)
+        return {name: found[name] for name in entry.wanted}
+
+    def finish(self, junction: Junction, plan: Plan, values: dict[str, Any]) -> dict[str, Any]:
+        """Run from this plan to the end. It takes over `values`, and returns at least the wanted ones."""
+        while True:
+            if self.options.terminate:
+                self.check()
+            linked = plan.linked
+            self._run_native(plan, values)
+            for step in linked.stage.host_steps:
+                self._run_on_host(step, junction.entry, values)
+            if linked.following is None:
+                return values
+            junction = linked.following
+            values = {name: values[name] for name in junction.names}
+            plan = self.program.plan(junction, values)
+
+    def _run_native(self, plan: Plan, values: dict[str, Any]) -> None:
+        linked = plan.linked
+        arrays = [values[name] for name in linked.inputs]
+        if linked.has_strings:
+            table = StringTable(linked.stage.strings)
+            arrays = [table.encode(array) if array.dtype == object else array for array in arrays]
+        try:
+            for name, (shape, dtype) in zip(linked.results, plan.results):
+                values[name] = result = np.empty(shape, dtype)
+                arrays.append(result)
+        except (MemoryError, ValueError):
+            raise plan.cannot_allocate() from None
+        if linked.is_native:
+            self._drive(plan, tuple(arrays))
+        if linked.has_strings:
+            for name, element_type in zip(linked.results, linked.types):
+                if element_type is STRING:
+                    values[name] = table.decode(values[name])
+
+    def _drive(self, plan: Plan, arrays: tuple[np.ndarray, ...]) -> None:
+        drive, pool = self.driver.drive, self.pool.address or self.pool.start(self.driver)
+        arena = self.arenas.take(plan.workspace)
+        try:
+            status = drive(plan.address, arrays, arena.address, pool, FUEL, True)
+            while status == PAUSED:
+                self.check()
+                status = drive(plan.address, arrays, arena.address, pool, FUEL, False)
+            if status != DONE:
+                raise plan.linked.complaint(int(arena.words[WorkspaceWord.LINE]), status)
+        finally:
+            self.arenas.give_back(arena)
+
+    def _run_on_host(self, step: HostStep, entry: Entry, values: dict[str, Any]) -> None:
+        from jitort.runtime.host import run_step
+
+        self.check()
+        outputs = run_step(step, [values[name] if name else None for name in step.inputs], self)
+        for name, output in zip(step.outputs, outputs):
+            if name:
+                leaves = entry.scope == 0 and name in entry.wanted  # It may be a view of a feed, or of an attribute.
+                values[name] = unshared(_readable(output)) if leaves else _readable(output)
+
+
+def unshared(value: Any) -> Any:
+    """An equal value that shares no array with this one."""
+    if isinstance(value, list):
+        return [unshared(item) for item in value]
+    return value.copy() if isinstance(value, np.ndarray | dict) else value
+
+
+def _readable(value: Any) -> Any:
+    """A tensor as generated code and plans expect it, and any other value as it is."""
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    return np.asarray(value, object if value.dtype.kind == "U" else None, order="C")

@@ -1,0 +1,91 @@
+"""What this machine offers: the best target that it can run, and how many threads."""
+
+from __future__ import annotations
+
+import math
+import os
+import platform
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from jitort.ir.errors import Fail, InvalidArgument
+from jitort.ir.target import TARGETS, Target
+
+_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
+_BASELINE = frozenset({"sse2", "neon"})  # Every processor of its architecture has one, whether it says so or not.
+
+
+def choose_target() -> Target:
+    """The one that JITORT_CPU names, or else the best."""
+    name = os.environ.get("JITORT_CPU")
+    if not name:
+        return _best_target()
+    target = named_target(name)
+    if target.architecture != _architecture():
+        raise InvalidArgument(f"JITORT_CPU={name} is for {target.architecture}, and this machine is {_architecture()}")
+    if lacking := target.features - _features():
+        raise InvalidArgument(f"JITORT_CPU={name} cannot run here: this processor lacks {', '.join(sorted(lacking))}")
+    return target
+
+
+def named_target(name: str) -> Target:
+    if name not in TARGETS:
+        raise InvalidArgument(f"The CPU {name!r} is unknown. JITORT_CPU may be one of: {', '.join(TARGETS)}")
+    return TARGETS[name]
+
+
+def runnable_targets() -> list[Target]:
+    """From the least capable to the most."""
+    return [t for t in TARGETS.values() if t.architecture == _architecture() and t.features <= _features()]
+
+
+@cache
+def _best_target() -> Target:
+    if not (targets := runnable_targets()):
+        raise Fail(f"jitort generates code for x86_64 and aarch64, and this machine is {_architecture()}")
+    return targets[-1]
+
+
+def _architecture() -> str:
+    name = platform.machine().lower()
+    return _ARCHITECTURES.get(name, name)
+
+
+@cache
+def _features() -> frozenset[str]:
+    from llvmlite import binding
+
+    try:
+        return _BASELINE | {name for name, present in binding.get_host_cpu_features().items() if present}
+    except RuntimeError:  # LLVM cannot tell on some systems.
+        return _BASELINE
+
+
+def default_threads(root: Path = Path("/")) -> int:
+    """One for each physical core that the process may use, and no more than its container's quota pays for."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    cores = {_read(root / f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list") or str(n) for n in allowed}
+    return max(min([len(cores), *_quotas(root)]), 1)
+
+
+def _quotas(root: Path) -> Iterator[int]:
+    """The limits, in processors, of the process's control groups and their parents, in both versions of cgroups."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        group = Path(path.lstrip("/"))
+        for level in (group, *group.parents):
+            folder = root / "sys/fs/cgroup" / controllers / level
+            words = " ".join(_read(folder / name) for name in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"))
+            match words.split():
+                case [quota, period] if quota.isdigit():
+                    yield math.ceil(int(quota) / int(period))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,104 @@
+"""A session's tree of stages. It grows as runs reach what has not been compiled yet."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy import ndarray
+
+from jitort.ir.errors import Fail
+from jitort.ir.program import Entry, Stage
+from jitort.runtime.locks import COMPILING
+from jitort.runtime.plan import LinkedStage, Plan
+from jitort.runtime.store import MemoryStore
+
+Values: TypeAlias = Mapping[str, Any]
+Compile: TypeAlias = Callable[[Entry, Values, MemoryStore], Stage]
+
+MOST_PLANS, MOST_STAGES = 256, 128  # of each junction
+
+
+class CacheInfo(NamedTuple):
+    kernels: int
+    programs: int
+    plans: int
+    compilations: int
+
+
+class Junction:
+    """An Entry, the stages that have been compiled for it, and their Plans."""
+
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self.names = tuple(info.name for info in entry.available)
+        self.stages: tuple[LinkedStage, ...] = ()
+        self.plans: OrderedDict[Hashable, Plan] = OrderedDict()
+        self._watched: tuple[str, ...] = ()  # values whose contents decide a size or a branch; it only grows
+
+    def key(self, values: Values) -> Hashable:
+        """All that a Plan depends on. Whatever generated code cannot read as it is counts as None."""
+        parts: list[Hashable] = []
+        for name in self.names:
+            value = values[name]
+            parts.append((value.dtype, value.shape) if type(value) is ndarray and value.flags.c_contiguous else None)
+        for name in self._watched:
+            value = values[name]
+            parts.append(value.tobytes() if type(value) is ndarray else None)
+        return tuple(parts)
+
+    def add(self, linked: LinkedStage) -> None:
+        stage = linked.stage
+        read = [source.value for source in stage.sources if source.element] + [name for name, _ in stage.pinned]
+        self._watched = tuple(dict.fromkeys([*self._watched, *read]))  # First, for threads that hold no lock.
+        self.stages = (*self.stages, linked)[-MOST_STAGES:]
+
+    def bind(self, values: Values, threads: int) -> Plan | None:
+        for linked in self.stages:
+            if (sizes := linked.formulas.evaluate(values, threads)) is not None:
+                return Plan(linked, sizes, threads)
+        return None
+
+    def remember(self, values: Values, plan: Plan) -> None:
+        self.plans[self.key(values)] = plan
+        if len(self.plans) > MOST_PLANS:
+            self.plans.popitem(last=False)
+
+
+class Program:
+    def __init__(self, compile: Compile, store: MemoryStore, threads: int) -> None:
+        self._compile, self._store, self._threads = compile, store, threads
+        self._junctions: dict[Entry, Junction] = {}
+        self._compilations = 0
+
+    def junction(self, entry: Entry) -> Junction:
+        return self._junctions.get(entry) or self._junctions.setdefault(entry, Junction(entry))
+
+    def plan(self, junction: Junction, values: Values) -> Plan:
+        plan = junction.plans.get(junction.key(values))
+        if plan is None:
+            plan = junction.bind(values, self._threads) or self._grow(junction, values)
+            junction.remember(values, plan)
+        return plan
+
+    def cache_info(self) -> CacheInfo:
+        junctions = list(self._junctions.values())
+        stages = [(junction.entry, linked.stage) for junction in junctions for linked in junction.stages]
+        return CacheInfo(
+            kernels=len({key for _, stage in stages for key in stage.kernels}),
+            programs=sum(stage.next is None and entry.scope == 0 for entry, stage in stages),
+            plans=sum(len(junction.plans) for junction in junctions),
+            compilations=self._compilations,
+        )
+
+    def _grow(self, junction: Junction, values: Values) -> Plan:
+        with COMPILING:
+            if plan := junction.bind(values, self._threads):  # Another thread has compiled it meanwhile.
+                return plan
+            stage = self._compile(junction.entry, values, self._store)
+            self._compilations += 1
+            junction.add(LinkedStage(stage, self._store, self.junction(stage.next) if stage.next else None))
+            if plan := junction.bind(values, self._threads):
+                return plan
+        raise Fail("A stage does not accept the values that it was compiled for. This is a fault in jitort")

@@ -1,0 +1,49 @@
+"""What follows from the names in a call, whatever its values are."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from jitort.ir.errors import InvalidArgument
+from jitort.ir.program import Entry, Signature, ValueInfo
+from jitort.runtime.executor import unshared
+from jitort.runtime.feeds import admit
+from jitort.runtime.program import Program, Values
+
+
+class Request:
+    def __init__(self, signature: Signature, program: Program, fed: Collection[str], asked: Sequence[str]) -> None:
+        _check_names(signature, fed, asked)
+        self.inputs = (*signature.inputs, *(info for info in signature.overridable if info.name in fed))
+        self.outputs = tuple(asked) or tuple(info.name for info in signature.outputs)
+        self.junction = program.junction(Entry(self.inputs, tuple(dict.fromkeys(self.outputs))))
+        # If so, a feed that finds a Plan is like one that has been admitted before, and needs no second look.
+        self.is_plain = all(info.type.startswith("tensor") and info.type != "tensor(string)" for info in self.inputs)
+        taken = {info.name for info in self.inputs}
+        self._shared = [n for n, name in enumerate(self.outputs) if name in taken or name in self.outputs[:n]]
+
+    def admit(self, feed: Values) -> dict[str, Any]:
+        return {info.name: admit(info, feed.get(info.name)) for info in self.inputs}
+
+    def answer(self, values: Values) -> list[Any]:
+        outputs = [values[name] for name in self.outputs]
+        for position in self._shared:
+            outputs[position] = unshared(outputs[position])
+        return outputs
+
+
+def _check_names(signature: Signature, fed: Collection[str], asked: Sequence[str]) -> None:
+    if missing := [i.name for i in signature.inputs if i.name not in fed and not i.type.startswith("optional")]:
+        raise ValueError(f"Required inputs ({missing}) are missing from input feed ({list(fed)}).")
+    _check_known("input", fed, (*signature.inputs, *signature.overridable))
+    _check_known("output", asked, signature.outputs)
+
+
+def _check_known(role: str, names: Collection[str], infos: Sequence[ValueInfo]) -> None:
+    known = dict.fromkeys(info.name for info in infos)
+    for name in names:
+        if not isinstance(name, str):
+            raise TypeError(f"The name of an {role} must be a str, and {name!r} is a {type(name).__name__}")
+        if name not in known:
+            raise InvalidArgument(f"Invalid {role} name: {name}. The model's {role}s are {list(known)}")

@@ -1,0 +1,46 @@
+"""Where kernels and packed weights are kept, by key. Everything here is called under the compile lock."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable
+
+import numpy as np
+
+from jitort.ir.program import Routine
+from jitort.runtime.memory import aligned
+
+MOST_SHARED_KERNELS = 2048  # of some kilobytes each
+
+_shared_kernels: OrderedDict[str, Routine] = OrderedDict()  # the least recently used first
+
+
+class MemoryStore:
+    """One session's store. The compiler fills it through the offers, and the linker reads it by key."""
+
+    def __init__(self) -> None:
+        self._kernels: dict[str, Routine] = {}
+        self._weights: dict[str, np.ndarray] = {}
+
+    def offer_kernel(self, key: str, make: Callable[[], Routine]) -> Routine:
+        if key not in self._kernels:
+            self._kernels[key] = _share(key, make)
+        return self._kernels[key]
+
+    def offer_weight(self, key: str, make: Callable[[], np.ndarray]) -> None:
+        if key not in self._weights:
+            self._weights[key] = aligned(make())
+
+    def kernel(self, key: str) -> Routine:
+        return self._kernels[key]
+
+    def weight(self, key: str) -> np.ndarray:
+        """C-contiguous, and aligned for generated code."""
+        return self._weights[key]
+
+
+def _share(key: str, make: Callable[[], Routine]) -> Routine:
+    routine = _shared_kernels[key] = _shared_kernels.pop(key) if key in _shared_kernels else make()
+    if len(_shared_kernels) > MOST_SHARED_KERNELS:
+        _shared_kernels.popitem(last=False)
+    return routine
