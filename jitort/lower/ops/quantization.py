@@ -76,7 +76,7 @@ def centred(x: Tensor, zero_point: Tensor | None) -> Tensor:
 
 
 def spread(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
-    """Scales or zero points, shaped to broadcast against `x`: one in all, or one for each slice or block of the axis."""
+    """Scales or zero points, shaped to broadcast against `x`: one in all, or one to a slice or block of the axis."""
     if values.rank <= 1 and equal(values.size, 1):
         return values.reshape()
     before, extent, after = x.around(axis)
