@@ -66,3 +66,13 @@ def agrees(nodes, feeds, outputs="y", opset=21, rtol=1e-4, atol=1e-5, **weights)
     for open_shapes in False, True:
         got = session(model_for(nodes, feeds, outputs, opset, open_shapes, **weights)).run(None, feeds)
         assert_same(got, want, rtol, atol)
+
+
+def run(nodes, feeds, outputs="y", opset=21, **weights):
+    return session(model_for(nodes, feeds, outputs, opset, **weights)).run(None, feeds)
+
+
+def each(calls):
+    """A node for each call, and the names of their outputs."""
+    names = [f"y{n}" for n in range(len(calls))]
+    return " ".join(f"{name} = {call}" for name, call in zip(names, calls)), " ".join(names)
