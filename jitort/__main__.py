@@ -1,0 +1,5 @@
+import sys
+
+from jitort.cli import main
+
+sys.exit(main())

@@ -1,0 +1,32 @@
+"""Run a Python program with jitort in onnxruntime's place."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import runpy
+import sys
+from importlib.util import find_spec
+
+from jitort.compat import SITE, install_as_onnxruntime
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT is a module's name, as in python -m")
+    parser.add_argument("program", nargs=argparse.PARSER, metavar="SCRIPT", help="the script, and its own arguments")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    script = arguments.program[0]
+    sys.argv = arguments.program
+    sys.path[0] = os.getcwd() if arguments.is_module else os.path.dirname(os.path.realpath(script))
+    install_as_onnxruntime()
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [SITE, os.environ.get("PYTHONPATH")]))  # for its children
+    if arguments.is_module:
+        if not find_spec(script.partition(".")[0]) or not find_spec(script):
+            sys.exit(f"jitort exec: there is no module {script!r}")
+        runpy.run_module(script, run_name="__main__", alter_sys=True)
+    else:
+        if not os.path.exists(script):
+            sys.exit(f"jitort exec: there is no script {script!r}")
+        runpy.run_path(script, run_name="__main__")

@@ -1,0 +1,1 @@
+from jitort import *  # noqa: F403

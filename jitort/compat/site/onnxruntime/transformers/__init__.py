@@ -1,0 +1,1 @@
+"""Of onnxruntime's tools for transformers, the one that inference needs."""
