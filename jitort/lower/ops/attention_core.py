@@ -1,0 +1,107 @@
+"""What all attention operators share. Queries, keys and values are (batch, heads, positions, features)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from jitort.ir.errors import InvalidArgument
+from jitort.ir.expr import Scalar, as_expr, sqrt, tanh, where
+from jitort.ir.guards import equal, require, require_equal
+from jitort.ir.sizes import Shape, Size
+from jitort.ir.target import Target
+from jitort.lower.contraction import matmul
+from jitort.lower.ops.normalization import softmax
+from jitort.lower.tensor import Tensor, compute
+from jitort.lower.views import concatenate
+
+Visibility = Callable[[Size, Size, Size], Scalar]  # whether, in batch entry b, query i may look at key j
+
+
+@dataclass(frozen=True)
+class Attended:
+    """The result of attention and the steps before it. Those that nobody reads are never stored."""
+
+    scaled: Tensor
+    capped: Tensor
+    masked: Tensor
+    weights: Tensor
+    output: Tensor
+
+
+def attend(
+    target: Target,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    biases: Iterable[Tensor | None] = (),
+    visible: Visibility | None = None,
+    normalize: Callable[[Tensor], Tensor] = softmax,
+) -> Attended:
+    """`normalize(q @ k.T * scale + biases) @ v`. Consecutive query heads share a head of keys and values."""
+    batch, heads, _, features = q.shape
+    require_shape(k, "key", batch, None, None, features)
+    require_shape(v, "value", *k.shape[:3], None)
+    products = matmul(target, q, for_each_head(k, heads).transpose(0, 1, 3, 2))
+    scaled = products * (1 / sqrt(as_expr(features, q.dtype)) if scale is None else scale)
+    masked = capped = tanh(scaled / softcap) * softcap if softcap > 0 else scaled
+    for bias in biases:
+        masked = masked if bias is None else masked + bias.broadcast_to(masked.shape)
+    if visible is not None:
+        masked = hide(masked, visible)
+    weights = normalize(masked)
+    return Attended(scaled, capped, masked, weights, matmul(target, weights, for_each_head(v, heads)))
+
+
+def hide(scores: Tensor, visible: Visibility) -> Tensor:
+    return compute(scores.shape, lambda b, h, i, j: where(visible(b, i, j), scores[b, h, i, j], -math.inf))
+
+
+def for_each_head(x: Tensor, heads: Size) -> Tensor:
+    """A view in which each head is repeated, so that there are `heads` of them."""
+    batch, own, *rest = x.shape
+    if equal(own, heads):
+        return x
+    message = "{} heads cannot be shared among {}", own, heads
+    require(own > 0, *message, error=InvalidArgument)
+    require_equal(heads % own, 0, *message, error=InvalidArgument)
+    group = heads // own
+    return compute((batch, heads, *rest), lambda b, h, *i: x[b, h // group, *i])
+
+
+def split_heads(x: Tensor, heads: Size) -> Tensor:
+    """From (batch, positions, heads * features)."""
+    require_shape(x, "input", None, None, None)
+    batch, length, hidden = x.shape
+    message = "a hidden size of {} cannot be split into {} heads", hidden, heads
+    require(heads > 0, *message, error=InvalidArgument)
+    require_equal(hidden % heads, 0, *message, error=InvalidArgument)
+    features = hidden // heads
+    return compute((batch, heads, length, features), lambda b, h, i, f: x[b, i, h * features + f])
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    batch, heads, length, features = x.shape
+    return x.transpose(0, 2, 1, 3).reshape(batch, length, heads * features)
+
+
+def appended(past: Tensor | None, new: Tensor) -> Tensor:
+    """A cache with new positions at its end."""
+    return new if past is None else concatenate([past, new], 2)
+
+
+def require_shape(x: Tensor, name: str, *extents: Size | None) -> None:
+    """None stands for any extent."""
+    message = f"the {name} has the shape {{}}, and should have"
+    require(x.rank == len(extents), f"{message} rank {len(extents)}", x.shape, error=InvalidArgument)
+    expected: Shape = tuple(own if extent is None else extent for own, extent in zip(x.shape, extents))
+    for own, extent in zip(x.shape, expected):
+        require_equal(own, extent, f"{message} {{}}", x.shape, expected, error=InvalidArgument)
+
+
+def require_together(first: Tensor | None, second: Tensor | None, names: str) -> None:
+    require((first is None) == (second is None), f"{names} must be given together", error=InvalidArgument)

@@ -1,0 +1,128 @@
+"""Weights of a few bits, with a scale for each block of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from jitort.ir import errors
+from jitort.ir.dtypes import INT64, UINT8
+from jitort.ir.errors import InvalidArgument
+from jitort.ir.expr import Expr, as_expr, as_index, checked, when, where
+from jitort.ir.guards import require
+from jitort.ir.sizes import Size, ceil_div
+from jitort.lower.contraction import matmul
+from jitort.lower.ops.attention_core import require_shape
+from jitort.lower.registry import Site, lowering
+from jitort.lower.tensor import Tensor, compute, compute_parts, full
+
+
+@lowering("com.microsoft.MatMulNBits")
+def mat_mul_n_bits(
+    a: Tensor,
+    b: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    groups: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,  # the least that is allowed
+    weight_prepacked: int = 0,
+    site: Site,
+) -> Tensor:
+    if weight_prepacked:
+        raise errors.NotImplemented("weights that are packed for a GPU are not supported")
+    _check_format(bits, block_size)
+    if b.size > 0:
+        y = matmul(site.target, a, _weight_matrix(b, scales, zero_points, groups, K, N, block_size, bits))
+    else:  # Empty weights stand for a projection that is left out.
+        y = full((*a.shape[:-1], N), 0, a.dtype)
+    return y if bias is None else y + bias.broadcast_to(y.shape)
+
+
+def _weight_matrix(
+    packed: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    groups: Tensor | None,
+    depth: int,
+    columns: int,
+    block_size: int,
+    bits: int,
+) -> Tensor:
+    """The dequantised weights, of shape (depth, columns)."""
+    blocks = ceil_div(depth, block_size)
+    packed, scales = packed.reshape(columns, blocks * block_size * bits // 8), scales.reshape(columns, blocks)
+    zero_bits = bits if zero_points is not None and zero_points.type is UINT8 else 8
+    zeros = None if zero_points is None else zero_points.reshape(columns, ceil_div(blocks * zero_bits, 8))
+    require(groups is None or groups.size >= depth, "g_idx is shorter than K", error=InvalidArgument)
+
+    def element(k: Size, n: Size) -> Expr:
+        block = k // block_size if groups is None else checked(groups[k], blocks)
+        zero = 1 << bits - 1 if zeros is None else _field(zeros, (n, block), zero_bits).cast(scales.dtype)
+        return (_field(packed, (n, k), bits).cast(scales.dtype) - zero) * scales[n, block]
+
+    return compute((depth, columns), element)
+
+
+@lowering("com.microsoft.GatherBlockQuantized")
+def gather_block_quantized(
+    data: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    table = _weight_table(data, scales, zero_points, data.axis(quantize_axis), block_size, bits)
+    before, extent, after = table.around(gather_axis)
+
+    def element(i: Sequence[Size], j: Sequence[Size], k: Sequence[Size]) -> Expr:
+        index = indices[j].cast(INT64)
+        row = where(index < 0, index + extent, index)
+        return when((row >= 0) & (row < extent), table[*i, as_index(row), *k], 0)  # Zeros, by its definition.
+
+    return compute_parts((before, indices.shape, after), element).as_type(scales.type)
+
+
+def _weight_table(
+    data: Tensor, scales: Tensor, zero_points: Tensor | None, axis: int, block_size: int, bits: int
+) -> Tensor:
+    """The dequantised data. Only uint8 holds several weights in an element."""
+    bits, usual_zero = (bits, 1 << bits - 1) if data.type is UINT8 else (8, 0)
+    _check_format(bits, block_size or 16)
+    shape = (*data.shape[:-1], data.shape[-1] * (8 // bits))
+    block = block_size or shape[axis]
+    blocks = (*shape[:axis], ceil_div(shape[axis], block), *shape[axis + 1 :])
+    scales = scales.broadcast_to(blocks)
+    if zero_points is not None:
+        require_shape(zero_points, "zero point", *blocks[:-1], ceil_div(blocks[-1] * bits, 8))
+
+    def element(*i: Size) -> Expr:
+        at = (*i[:axis], i[axis] // block, *i[axis + 1 :])
+        zero = usual_zero if zero_points is None else _field(zero_points, at, bits).cast(scales.dtype)
+        return (_field(data, i, bits).cast(scales.dtype) - zero) * scales[at]
+
+    return compute(shape, element)
+
+
+def _field(packed: Tensor, index: Sequence[Size], bits: int) -> Expr:
+    """One of the numbers that are packed into bytes along the last axis, low bits first."""
+    if bits == 8:
+        return packed[index]
+    *outer, position = index
+    per_byte = 8 // bits
+    byte = packed[*outer, position // per_byte]
+    return (byte >> as_expr(position % per_byte * bits, UINT8)) & ((1 << bits) - 1)
+
+
+def _check_format(bits: int, block_size: int) -> None:
+    require(bits in (2, 4, 8), f"bits is {bits}, and must be 2, 4 or 8", error=InvalidArgument)
+    is_valid = block_size >= 16 and block_size.bit_count() == 1
+    require(is_valid, f"block_size is {block_size}, and must be a power of two from 16", error=InvalidArgument)

@@ -1,0 +1,160 @@
+"""The attention of onnxruntime's model builder, whose cache may hold another number of tokens for each batch entry."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from jitort.ir import errors
+from jitort.ir.dtypes import INT64
+from jitort.ir.errors import InvalidArgument
+from jitort.ir.expr import Complaint, Expr, all_of, as_expr, as_index, check, maximum, minimum, when
+from jitort.ir.guards import require
+from jitort.ir.sizes import Size, greatest
+from jitort.lower.known import known_size
+from jitort.lower.ops.attention_core import attend, merge_heads, require_shape, require_together, split_heads
+from jitort.lower.ops.normalization import rms_normalization, softmax
+from jitort.lower.ops.rotary import rotate, rows_at
+from jitort.lower.registry import Site, lowering
+from jitort.lower.tensor import Tensor, compute, full, valid_shape
+from jitort.lower.views import concatenate
+
+
+@lowering("com.microsoft.GroupQueryAttention")
+def group_query_attention(
+    q: Tensor,
+    k: Tensor | None,
+    v: Tensor | None,
+    past_key: Tensor | None,
+    past_value: Tensor | None,
+    last_positions: Tensor,
+    total_length: Tensor,
+    cos: Tensor | None = None,
+    sin: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    bias: Tensor | None = None,
+    head_sink: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    q_norm_weight: Tensor | None = None,
+    k_norm_weight: Tensor | None = None,
+    query_lengths: Tensor | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    causal: int = 1,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    smooth_softmax: int = 0,
+    qk_output: int = 0,
+    qk_norm_epsilon: float = 1e-6,
+    q_norm_epsilon: float = 0.0,
+    k_norm_epsilon: float = 0.0,
+    sliding_window_cache: int = 0,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    site: Site,
+) -> list[Tensor]:
+    if sliding_window_cache or {k_quant_type, v_quant_type} != {"NONE"}:
+        raise errors.NotImplemented("a quantised or sliding cache is not supported")
+    require_together(past_key, past_value, "past_key and past_value")
+    q, k, v = _heads(q, k, v, num_heads, kv_num_heads)
+    batch, _, length, _ = q.shape
+    total, cached = known_size(total_length), 0 if past_key is None else past_key.around(2)[1]
+    require(total >= length, "total_sequence_length is {}, with {} new tokens", total, length, error=InvalidArgument)
+    ends = last_positions.reshape(batch).as_type(INT64) + 1
+    starts = _starts(ends, query_lengths, length, cached, total)
+
+    def position(b: Size, i: Size) -> Expr:
+        """Padding on the right counts as the last real token, so that it always has a key to look at."""
+        return minimum(starts[b] + i, ends[b] - 1)
+
+    def visible(b: Size, i: Size, j: Size) -> Expr:
+        last = position(b, i) if causal else ends[b] - 1
+        return all_of(as_expr(j) <= last, local_window_size <= 0 or as_expr(j) > last - local_window_size)
+
+    if q_norm_weight is not None:
+        q = rms_normalization(q, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon)
+    if k_norm_weight is not None:
+        k = rms_normalization(k, k_norm_weight, epsilon=k_norm_epsilon or qk_norm_epsilon)
+    if do_rotary:
+        if cos is None or sin is None:
+            raise InvalidArgument("do_rotary needs cos_cache and sin_cache")
+        if position_ids is None:
+            ids = compute((batch, length), position if query_lengths is not None else lambda b, i: starts[b] + i)
+        else:
+            ids = position_ids.broadcast_to((batch, length))
+        cos, sin = (rows_at(table, ids) for table in (cos, sin))
+        q, k = (rotate(x, cos, sin, bool(rotary_interleaved)) for x in (q, k))
+    if head_sink is None and smooth_softmax == 1:
+        head_sink = full((num_heads,), 0, q.dtype)
+
+    capacity = greatest(total, cached)
+    k, v = _updated(past_key, k, starts, capacity), _updated(past_value, v, starts, capacity)
+    if bias is not None:
+        require(
+            bias.rank == 4 and bias.shape[3] >= total, "a bias of shape {} lacks some of {} keys", bias.shape, total
+        )
+    steps = attend(
+        site.target,
+        q,
+        k.slice(2, 0, total),
+        v.slice(2, 0, total),
+        scale=scale or None,
+        softcap=softcap,
+        biases=[] if bias is None else [bias.slice(3, 0, total)],
+        visible=visible,
+        normalize=softmax if head_sink is None else partial(_softmax_with_sink, head_sink),
+    )
+    if qk_output == 1:
+        raise errors.NotImplemented("qk_output=1, the scores before the softmax, is not supported")
+    return [merge_heads(steps.output), k, v, steps.weights]
+
+
+def _heads(q: Tensor, k: Tensor | None, v: Tensor | None, heads: int, kv_heads: int) -> tuple[Tensor, Tensor, Tensor]:
+    require_together(k, v, "key and value")
+    require(heads > 0 and kv_heads > 0, "num_heads and kv_num_heads must be positive", error=InvalidArgument)
+    if k is None or v is None:
+        packed = split_heads(q, heads + 2 * kv_heads)
+        return packed.slice(1, 0, heads), packed.slice(1, heads, kv_heads), packed.slice(1, heads + kv_heads, kv_heads)
+    q, k, v = split_heads(q, heads), split_heads(k, kv_heads), split_heads(v, kv_heads)
+    for name, x in ("key", k), ("value", v):
+        require_shape(x, name, q.shape[0], kv_heads, *q.shape[2:])
+    return q, k, v
+
+
+def _starts(ends: Tensor, query_lengths: Tensor | None, length: Size, cached: Size, total: Size) -> Tensor:
+    """How many tokens the cache holds for each batch entry. A first prompt may be padded, and then it is none."""
+    starts = maximum(ends - length, 0) if query_lengths is None else ends - query_lengths.as_type(INT64)
+    complaint = Complaint("seqlens_k does not fit the cache and total_sequence_length")
+
+    def element(b: Size) -> Expr:
+        start, end = starts[b], ends[b]
+        fits = all_of(end > 0, end <= total, start >= 0, start <= cached, start <= end, end <= start + length)
+        return check(fits, start, complaint)
+
+    return compute(ends.shape, element).stored()
+
+
+def _updated(past: Tensor | None, new: Tensor, starts: Tensor, capacity: Size) -> Tensor:
+    """Each batch entry's cached tokens, then its new ones, then zeros."""
+    batch, heads, length, features = new.shape
+    if past is not None:
+        require_shape(past, "cache", batch, heads, None, features)
+
+    def element(b: Size, h: Size, t: Size, f: Size) -> Expr:
+        offset = as_expr(t) - starts[b]
+        recent = when(offset < length, new[b, h, as_index(offset), f], 0)
+        return recent if past is None else when(offset < 0, past[b, h, t, f], recent)
+
+    return compute(valid_shape((batch, heads, capacity, features)), element).stored()
+
+
+def _softmax_with_sink(sink: Tensor, scores: Tensor) -> Tensor:
+    """Each head has one more score, whose weight goes to no value."""
+    batch, heads, queries, keys = scores.shape
+    extra = sink.reshape(heads, 1, 1).broadcast_to((batch, heads, queries, 1))
+    return softmax(concatenate([scores, extra], 3)).slice(3, 0, keys)

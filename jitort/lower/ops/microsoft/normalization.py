@@ -1,0 +1,99 @@
+"""Layer normalisation, joined with the sums that come before it."""
+
+from __future__ import annotations
+
+from jitort.ir.dtypes import FLOAT32, INT32
+from jitort.ir.errors import InvalidArgument
+from jitort.ir.expr import sqrt
+from jitort.ir.guards import require
+from jitort.lower.ops.attention_core import require_shape, require_together
+from jitort.lower.ops.gathers import gather
+from jitort.lower.ops.normalization import layer_normalization, rms_normalization
+from jitort.lower.ops.quantization import dequantize_linear
+from jitort.lower.registry import lowering
+from jitort.lower.tensor import Tensor, full
+
+_EPSILON = 1e-12
+
+
+@lowering("SimplifiedLayerNormalization")
+def simplified_layer_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Tensor]:
+    """It is in the standard's domain, and in none of its operator sets."""
+    inverse = 1 / sqrt((x * x).mean(range(x.axis(axis), x.rank), keepdims=True) + epsilon)
+    return [rms_normalization(x, scale, axis=axis, epsilon=epsilon), inverse.as_type(FLOAT32)]
+
+
+@lowering("com.microsoft.SkipLayerNormalization")
+def skip_layer_normalization(
+    x: Tensor,
+    skip: Tensor,
+    gamma: Tensor,
+    beta: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = _EPSILON,
+) -> list[Tensor]:
+    total = _skip_sum(x, skip, bias)
+    return [*layer_normalization(total, gamma, beta, epsilon=epsilon), total]
+
+
+@lowering("com.microsoft.SkipSimplifiedLayerNormalization")
+def skip_simplified_layer_normalization(
+    x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = _EPSILON
+) -> list[Tensor]:
+    total = _skip_sum(x, skip, bias)
+    y, inverse = simplified_layer_normalization(total, gamma, epsilon=epsilon)
+    return [y, full(inverse.shape, 0, FLOAT32).as_type(FLOAT32), inverse, total]
+
+
+def _skip_sum(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
+    total = x + skip.broadcast_to(x.shape)
+    return total if bias is None else total + bias.broadcast_to(x.shape)
+
+
+@lowering("com.microsoft.EmbedLayerNormalization")
+def embed_layer_normalization(
+    ids: Tensor,
+    segment_ids: Tensor | None,
+    words: Tensor,
+    positions: Tensor,
+    segments: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    mask: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    *,
+    epsilon: float = _EPSILON,
+    mask_index_type: int = 1,
+) -> list[Tensor]:
+    """The normalised sum of the embeddings, each row's count of real tokens, and the sum itself."""
+    require_shape(ids, "input_ids", None, None)
+    require_together(segment_ids, segments, "segment_ids and segment_embedding")
+    (batch, length), most = ids.shape, positions.around(0)[1]
+    if position_ids is None:
+        require(length <= most, "{} tokens exceed the {} position embeddings", length, most, error=InvalidArgument)
+    places = positions.slice(0, 0, length) if position_ids is None else gather(positions, position_ids)
+    total = gather(words, ids)
+    total = total + places.broadcast_to(total.shape)
+    if segments is not None and segment_ids is not None:
+        total = total + gather(segments, segment_ids).broadcast_to(total.shape)
+    counts = full((batch,), 0, INT32) if mask is None else mask.broadcast_to(ids.shape).eq(1).as_type(INT32).sum(1)
+    return [layer_normalization(total, gamma, beta, epsilon=epsilon)[0], counts, total]
+
+
+@lowering("com.microsoft.QEmbedLayerNormalization")
+def quantized_embed_layer_normalization(
+    ids: Tensor, segment_ids: Tensor | None, *inputs: Tensor, epsilon: float = _EPSILON
+) -> list[Tensor]:
+    """The inputs are five tables, the mask, the tables' scales, and their zero points."""
+    tables, mask, scales, zero_points = inputs[:5], inputs[5], inputs[6:11], inputs[11:]
+
+    def table(n: int) -> Tensor:
+        return dequantize_linear(tables[n], scales[n], zero_points[n])
+
+    segments = None if segment_ids is None else table(2)
+    return embed_layer_normalization(
+        ids, segment_ids, table(0), table(1), segments, table(3), table(4), mask, epsilon=epsilon
+    )
