@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Expr, Scalar, all_of, as_expr, when
 from jitort.ir.guards import require, require_equal
-from jitort.ir.sizes import Size
+from jitort.ir.sizes import Shape, Size
 from jitort.lower.tensor import Tensor, compute, compute_parts, full
 
 
@@ -22,6 +22,13 @@ def scalar(x: Tensor, name: str) -> Expr:
     """The one element of an input, whatever its rank."""
     require_equal(x.size, 1, f"{name} must be one number, and has the shape {{}}", x.shape, error=InvalidArgument)
     return x[(0,) * x.rank]
+
+
+def require_shape(x: Tensor, shape: Shape, name: str) -> None:
+    message = f"the shape of {name} is {{}}, and should be {{}}", x.shape, shape
+    require(x.rank == len(shape), *message, error=InvalidArgument)
+    for own, extent in zip(x.shape, shape):
+        require_equal(own, extent, *message, error=InvalidArgument)
 
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from jitort.ir import dtypes
-from jitort.ir.dtypes import FLOAT32, FLOAT64, INT64
+from jitort.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Complaint, all_of, ceil, check, maximum
 from jitort.ir.guards import pin, require
@@ -44,7 +44,11 @@ def _float_range(start: Tensor, limit: Tensor, delta: Tensor, site: Site) -> Ten
 @lowering("EyeLike", since=9)
 def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
     require(x.rank == 2, "the shape {} is not that of a matrix", x.shape, error=InvalidArgument)
-    if dtype is not None and dtype not in dtypes.BY_CODE:
-        raise InvalidGraph(f"{dtype} is not the code of an element type")
     ones = compute(x.shape, lambda row, column: all_of(column >= row + k, column <= row + k))
-    return ones.as_type(x.type if dtype is None else dtypes.BY_CODE[dtype])
+    return ones.as_type(x.type if dtype is None else type_of_code(dtype))
+
+
+def type_of_code(code: int) -> DType:
+    if code not in dtypes.BY_CODE:
+        raise InvalidGraph(f"{code} is not the code of an element type")
+    return dtypes.BY_CODE[code]

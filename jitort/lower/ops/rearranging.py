@@ -18,7 +18,7 @@ def pad(
 ) -> Tensor:
     if mode not in ("constant", "edge", "reflect", "wrap"):
         raise InvalidGraph(f"{mode!r} is not a mode of padding")
-    chosen, widths = _distinct_axes(x, axes), known_sizes(pads)
+    chosen, widths = distinct_axes(x, axes), known_sizes(pads)
     require(len(widths) == 2 * len(chosen), f"{len(chosen)} axes cannot take the pads {{}}", tuple(widths))
     lows, highs = dict(zip(chosen, widths)), dict(zip(chosen, widths[len(chosen) :]))
     before, after = [[side.get(axis, 0) for axis in range(x.rank)] for side in (lows, highs)]
@@ -51,7 +51,7 @@ def _continued(x: Tensor, axis: int, low: Size, high: Size, mode: str) -> Tensor
 
 @lowering("CenterCropPad", since=18)
 def center_crop_pad(x: Tensor, shape: Tensor, *, axes: list[int] | None = None) -> Tensor:
-    chosen, extents = _distinct_axes(x, axes), valid_shape(known_sizes(shape))
+    chosen, extents = distinct_axes(x, axes), valid_shape(known_sizes(shape))
     require(len(extents) == len(chosen), f"{len(chosen)} axes cannot take the shape {{}}", extents)
     wanted = dict(zip(chosen, extents))
     growths = [wanted.get(axis, extent) - extent for axis, extent in enumerate(x.shape)]
@@ -59,7 +59,7 @@ def center_crop_pad(x: Tensor, shape: Tensor, *, axes: list[int] | None = None) 
     return padded(x, before, [growth - low for growth, low in zip(growths, before)])
 
 
-def _distinct_axes(x: Tensor, axes: Sizes | None) -> list[int]:
+def distinct_axes(x: Tensor, axes: Sizes | None) -> list[int]:
     chosen = [x.axis(axis) for axis in (range(x.rank) if axes is None else known_ints(axes))]
     require(len(set(chosen)) == len(chosen), f"the axes {chosen} have a duplicate", error=InvalidArgument)
     return chosen

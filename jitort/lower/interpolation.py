@@ -1,0 +1,68 @@
+"""Reading between the elements of a tensor: which neighbours a fractional position has, and what each weighs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from jitort.ir.dtypes import INT64
+from jitort.ir.expr import Expr, all_of, as_index, clamp, floor, maximum, when, where
+from jitort.ir.sizes import Shape, Size
+from jitort.lower.tensor import Tensor, compute
+
+_FAR = float(1 << 40)  # Beyond any tensor, and safe to convert.
+
+
+@dataclass(frozen=True)
+class Filter:
+    """The weight of a neighbour, by its distance. It is zero from `reach` on."""
+
+    reach: int
+    weight: Callable[[Tensor], Tensor]
+
+
+LINEAR = Filter(1, lambda distance: maximum(1 - distance, 0))
+
+
+def cubic(a: float = -0.75) -> Filter:
+    """Keys' cubic convolution, whose slope at distance 1 is `a`."""
+
+    def weight(d: Tensor) -> Tensor:
+        near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (d - 1) * (d - 2) * (d - 2)
+        return where(d >= 2, 0.0, where(d > 1, far, near))
+
+    return Filter(2, weight)
+
+
+@dataclass(frozen=True)
+class Taps:
+    """For some positions, the places of their neighbours and their weights, along a new last axis."""
+
+    places: Tensor
+    weights: Tensor
+
+    @classmethod
+    def around(cls, positions: Tensor, kind: Filter, reach: Size | None = None, narrowing: Expr | int = 1) -> Taps:
+        """The places may be out of range. A `narrowing` under 1 spreads the filter, which then needs more `reach`."""
+        reach = kind.reach if reach is None else reach
+        offsets, positions = compute((2 * reach,), lambda tap: tap + 1 - reach), positions.unsqueeze(-1)
+        distances = abs(offsets.as_type(positions.dtype) - (positions - floor(positions)))
+        return cls(whole(floor(positions)) + offsets, kind.weight(distances * narrowing))
+
+    def stored(self) -> Taps:
+        return Taps(self.places.stored(), self.weights.stored())
+
+
+def whole(positions: Tensor) -> Tensor:
+    """Whole floats as integers. NaN becomes a place before any tensor."""
+    return where(positions > -_FAR, clamp(positions, -_FAR, _FAR), -_FAR).as_type(INT64)
+
+
+def weighted(image: Callable[[Shape], Expr], extents: Shape, taps: Sequence[Taps], point: Shape, tap: Shape) -> Expr:
+    """What one neighbour adds to the value at a point, given taps for each axis. Beyond the extents lie zeros."""
+    places = [axis.places[*point, k] for axis, k in zip(taps, tap)]
+    within = all_of(*[(place >= 0) & (place < extent) for place, extent in zip(places, extents)])
+    value = image(tuple(map(as_index, places)))
+    for axis, k in zip(taps, tap):
+        value *= axis.weights[*point, k].cast(value.dtype)
+    return when(within, value, 0)
