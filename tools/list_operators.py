@@ -1,0 +1,120 @@
+"""Writes docs/operators.md from the registry of lowerings. Run it after adding an operator."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from onnx import defs
+
+from jitort.graph.schemas import NEWEST_OPSETS
+from jitort.ir import dtypes
+from jitort.lower import ops, registry
+
+PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
+_OLDEST_OPSET = 7
+_BUILT_IN = {"Constant", "If"}  # The reader and the stage handle these themselves.
+_TYPE_GROUPS = {
+    "floats": {"float", "double", "float16"},
+    "integers": {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    "float8": {"float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz"},
+}
+_INTRODUCTION = """\
+# Operators
+
+`python tools/list_operators.py` writes this page from the registry of lowerings.
+
+**Opsets** are the versions of the domain in which the operator runs. **Types** are those that its newest definition
+allows for its first input, or for its output if it has no input: `floats` is float, double and float16, `integers`
+is all eight of 8 to 64 bits, and `float8` is the four e4m3 and e5m2 types. Floats narrower than 32 bits are computed
+in float32.
+
+| Runs as | Meaning |
+|---|---|
+| generated code | Compiled, and fused with its neighbours |
+| function body | Replaced by the operators that the standard defines it with |
+| Python | Run between compiled stages |
+| generated code or Python | Python only for strings, sequences, maps, or shapes that change within a loop |
+
+These forms raise `jitort.NotImplemented`:
+
+| Operator of com.microsoft | Form |
+|---|---|
+| Attention, QAttention | `do_rotary`, `past_present_share_buffer`, a mask of rank 4 |
+| MultiHeadAttention | `past_sequence_length`, `cache_indirection` |
+| GroupQueryAttention | A quantised cache, `sliding_window_cache`, `qk_output=1` |
+| MatMulNBits | `weight_prepacked` |
+"""
+
+
+def page() -> str:
+    ops.register_all()
+    schemas = _newest_schemas()
+    rows = defaultdict(list)
+    for operator in sorted({*schemas, *registry.LOWERINGS}, key=str.lower):
+        domain, _, name = operator.rpartition(".")
+        ways = list(_ways(domain, name, operator))
+        opsets, runs_as = ("<br>".join(column) for column in zip(*ways)) if ways else ("", "not supported")
+        rows[domain].append(f"| {name} | {opsets} | {_types(schemas.get(operator))} | {runs_as} |")
+    heading = "\n## {}\n\n| Operator | Opsets | Types | Runs as |\n|---|---|---|---|\n"
+    tables = [heading.format(domain or "ai.onnx") + "\n".join(rows[domain]) + "\n" for domain in sorted(rows)]
+    return _INTRODUCTION + "".join(tables)
+
+
+def _newest_schemas() -> dict[str, Any]:
+    """All of the standard's, and onnxruntime's for the other operators that have a lowering."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
+
+    def by_operator(schemas: Sequence[Any]) -> dict[str, Any]:
+        oldest_first = sorted(schemas, key=lambda schema: schema.since_version)
+        return {f"{schema.domain}.{schema.name}".lstrip("."): schema for schema in oldest_first}
+
+    others = by_operator(get_all_operator_schema())
+    return {name: others[name] for name in registry.LOWERINGS if name in others} | by_operator(defs.get_all_schemas())
+
+
+def _ways(domain: str, name: str, operator: str) -> Iterator[tuple[str, str]]:
+    """Each range of opsets in which the operator runs in one way."""
+    is_standard = defs.has(name, domain)
+
+    def way(version: int) -> str:
+        if is_standard and not defs.has(name, version, domain):
+            return ""
+        if operator in _BUILT_IN:
+            return "generated code"
+        if found := registry.find(operator, version):
+            return "Python" if found.host else "generated code or Python" if _may_leave(found) else "generated code"
+        schema: Any = defs.get_schema(name, version, domain)
+        return "function body" if schema.has_function or schema.has_context_dependent_function else ""
+
+    for how, versions in groupby(range(1 if domain else _OLDEST_OPSET, NEWEST_OPSETS.get(domain, 1) + 1), way):
+        first, *later = versions
+        if how:
+            yield f"{first} to {later[-1]}" if later else str(first), how
+
+
+def _may_leave(lowering: registry.Lowering) -> bool:
+    """Whether it hands some of its nodes to Python."""
+    function = lowering.function.func if isinstance(lowering.function, partial) else lowering.function
+    return lowering.opaque or not {"OnHost", "on_host_with"}.isdisjoint(function.__code__.co_names)
+
+
+def _types(schema: Any) -> str:
+    if schema is None:
+        return ""
+    first = (schema.inputs or schema.outputs)[0]
+    variable = first.type_str if isinstance(schema, defs.OpSchema) else first.typeStr
+    constraints = {rule.type_param_str: rule.allowed_type_strs for rule in schema.type_constraints}
+    kinds = [text.rstrip(")").split("(", 1) for text in constraints.get(variable, [variable])]
+    names = {inner if kind == "tensor" else {"seq": "sequence"}.get(kind, kind) for kind, inner in kinds}
+    groups = [group for group, members in _TYPE_GROUPS.items() if members <= names]
+    names = names.difference(*[_TYPE_GROUPS[group] for group in groups])
+    return ", ".join(groups + [name for name in (*dtypes.BY_NAME, "sequence", "map", "optional") if name in names])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
