@@ -183,6 +183,8 @@ class Builder:
         with self._subgraph_depth.deeper():
             nodes = self._convert_nodes(proto.node, scope)
         outputs = [value_info(_result(value.name, scope, owner), value.type) for value in proto.output]
+        if owner.operator in ("Loop", "Scan"):  # A scan output needs a type even if the body never runs.
+            outputs = [replace(info, type=info.type or self._inference.type_of(info.name)) for info in outputs]
         self.graphs[number] = Graph(number, tuple(inputs), tuple(outputs), tuple(nodes))
         return self.graphs[number]
 

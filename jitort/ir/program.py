@@ -16,6 +16,8 @@ import numpy as np
 Formula: TypeAlias = str
 Dimension: TypeAlias = int | str | None  # fixed, named or unnamed
 
+ENTROPY = "\0entropy"  # An input that the runtime supplies to a stage that draws random numbers.
+
 
 @dataclass(frozen=True)
 class ValueInfo:

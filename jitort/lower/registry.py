@@ -16,7 +16,7 @@ from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from jitort.graph.model import Graph, Node
-from jitort.ir.sizes import Size
+from jitort.ir.sizes import Size, Var
 from jitort.ir.target import Target
 from jitort.lower.tensor import Tensor
 
@@ -33,6 +33,8 @@ class Opaque:
 class OnHost(Exception):
     """Raised by a lowering to have the node run in Python, by the host operator of the same name."""
 
+    captured: tuple[str, ...] = ()  # the outer values that the step gets after the node's inputs
+
     def __init__(self, **attributes: Any) -> None:
         self.attributes = attributes
 
@@ -42,12 +44,20 @@ class Site(Protocol):
 
     node: Node
     target: Target
+    counters: tuple[Var, ...]  # of the native loops around the node
+    entropy: Tensor  # two uint64: a seed for the session, and a number that is new in each run
 
     def measure(self, tensor: Tensor) -> list[Size]:
         """The elements of an integer tensor that the node itself computes. The stage ends here if they need data."""
 
-    def lower_graph(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def keep(self, tensor: Tensor) -> Tensor:
+        """The same values, which are not computed again if a `measure` that follows ends the stage."""
+
+    def lower_graph(self, graph: Graph, inputs: Sequence[Tensor], counter: Var | None = None) -> list[Tensor]:
         """A subgraph's outputs, within this stage. Raises OnHost or NeedsData if any of its nodes does."""
+
+    def on_host_with(self, body: Graph, **attributes: Any) -> OnHost:
+        """What to raise for a host step that calls the subgraph. It also gets the attributes `body` and `captured`."""
 
 
 @dataclass(frozen=True)

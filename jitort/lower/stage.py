@@ -6,21 +6,22 @@ from collections import ChainMap, deque
 from collections.abc import Container, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from jitort.graph.model import Graph, Model, Node
 from jitort.ir import sizes
-from jitort.ir.dtypes import INT64, DType
+from jitort.ir.dtypes import INT64, UINT64, DType
 from jitort.ir.errors import Error, Fail, InvalidGraph
 from jitort.ir.guards import equal
-from jitort.ir.program import Entry, HostStep, ValueInfo
-from jitort.ir.sizes import Size
+from jitort.ir.program import ENTROPY, Entry, HostStep, ValueInfo
+from jitort.ir.sizes import Size, Var
 from jitort.ir.target import Target
-from jitort.lower import ops, registry
+from jitort.lower import ops, registry, speculation
 from jitort.lower.boundary import Boundary
 from jitort.lower.known import NeedsData, known_size, known_sizes
 from jitort.lower.registry import OnHost, Opaque
-from jitort.lower.tensor import Tensor
+from jitort.lower.tensor import Input, Tensor
 
 Scope = MutableMapping[str, Tensor | Opaque]
 
@@ -67,6 +68,10 @@ def _branch(node: Node, taken: bool) -> list[Node]:
     return [*graph.nodes, *[Node(node.number, "Identity", node.version, node.name, (a,), (b,), {}) for a, b in pairs]]
 
 
+def _unknowable(position: int) -> Size:
+    raise NeedsData
+
+
 class _Walk:
     """One pass over the nodes. It is also the `Site` that lowerings are given."""
 
@@ -84,6 +89,8 @@ class _Walk:
         self.host_steps: list[HostStep] = []
         self.nodes: list[tuple[int, Node]] = []
         self.measured: list[str] = []
+        self.counters: tuple[Var, ...] = ()
+        self.entropy: Tensor = Input(ENTROPY, (2,), UINT64, _unknowable)
 
     def run(self) -> LoweredStage:
         pending = deque(_needed(self._flattened(), self.entry.wanted, self.given))
@@ -96,7 +103,7 @@ class _Walk:
                 self.postponed.update(filter(None, node.outputs))
                 self.kept.update(dict.fromkeys((*node.needs, *self.measured)))
             except OnHost as step:
-                inputs = node.inputs + tuple(name for name in node.needs if name not in node.inputs)
+                inputs = node.inputs + step.captured
                 self.host_steps.append(HostStep(node.operator, inputs, node.outputs, step.attributes, node.place))
                 self.hosted.update(filter(None, node.outputs))
         return self._finish()
@@ -125,10 +132,22 @@ class _Walk:
         self.nodes.append((next(sizes.serials), node))
         with self._blamed(node):
             if node.operator == "If":
-                taken = self.branches[node.number] = not equal(known_size(self._tensor(node.inputs[0])), 0)
-                return _needed(_branch(node, taken), node.outputs, ())
+                return self._choose(node)
             self._apply(node)
         return []
+
+    def _choose(self, node: Node) -> list[Node]:
+        condition = self._tensor(node.inputs[0])
+        try:
+            taken = self.branches[node.number] = not equal(known_size(condition), 0)
+        except NeedsData:
+            if not self.counters:
+                raise
+            # A native loop cannot end the stage to look at the condition.
+            sides = [partial(self.lower_graph, node.attributes[side], ()) for side in ("then_branch", "else_branch")]
+            self.scope.update(zip(node.outputs, speculation.either(condition, *sides, guards=self.boundary.guards)))
+            return []
+        return _needed(_branch(node, taken), node.outputs, ())
 
     def _apply(self, node: Node) -> None:
         lowering = registry.find(node.operator, node.version)
@@ -147,7 +166,7 @@ class _Walk:
             if name:
                 inherited = next((dtype for dtype in types if dtype.wide is result.dtype), result.dtype)
                 self.scope[name] = result if result.declared or inherited is result.dtype else result.as_type(inherited)
-        if not lowering.random and self.constants.issuperset(node.needs):
+        if not lowering.random and not self.measured and self.constants.issuperset(node.needs):
             self.constants.update(node.outputs)
 
     @contextmanager
@@ -172,13 +191,18 @@ class _Walk:
             raise InvalidGraph(f"the input {name!r} must be a tensor")
         return value
 
-    def measure(self, tensor: Tensor) -> list[Size]:
+    def keep(self, tensor: Tensor) -> Tensor:
         name = f"\0measure {len(self.measured)} of node {self.node.number}"
         self.measured.append(name)
-        return known_sizes(self.scope.setdefault(name, tensor.as_type(INT64)))  # type: ignore[arg-type]
+        self.scope.setdefault(name, tensor)
+        return self._tensor(name)
 
-    def lower_graph(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
-        outer = self.scope, self.node, self.branches, self.measured, self.constants
+    def measure(self, tensor: Tensor) -> list[Size]:
+        return known_sizes(self.keep(tensor.as_type(INT64)))
+
+    def lower_graph(self, graph: Graph, inputs: Sequence[Tensor], counter: Var | None = None) -> list[Tensor]:
+        outer = self.scope, self.node, self.branches, self.measured, self.constants, self.counters
+        self.counters += () if counter is None else (counter,)
         self.scope = ChainMap(dict(zip([info.name for info in graph.inputs], inputs)), self.scope)
         self.branches, self.measured, self.constants = {}, [], set()
         wanted = [info.name for info in graph.outputs]
@@ -186,10 +210,22 @@ class _Walk:
             pending = deque(_needed(graph.nodes, wanted, ()))
             while pending:
                 pending.extendleft(reversed(self._visit(pending.popleft())))
+            if any(isinstance(self._value(name), Opaque) for name in wanted):
+                raise OnHost
             return [self._tensor(name) for name in wanted]
         finally:
-            self.scope, self.node, self.branches, self.measured, self.constants = outer
+            self.scope, self.node, self.branches, self.measured, self.constants, self.counters = outer
             self.nodes.append((next(sizes.serials), self.node))
+            self.boundary.guards.place = self.node.place
+
+    def on_host_with(self, body: Graph, **attributes: Any) -> OnHost:
+        captured = tuple(name for name in body.captured if name in self.given or name not in self.model.weights)
+        own = [ValueInfo(info.name) for info in body.inputs]
+        outer = [self.boundary.describe(name, self._value(name)) for name in captured]
+        entry = Entry((*own, *outer), tuple(info.name for info in body.outputs), scope=body.number)
+        step = OnHost(body=entry, captured=len(captured), **attributes)
+        step.captured = captured
+        return step
 
     def _finish(self) -> LoweredStage:
         def remade(name: str) -> bool:
@@ -198,7 +234,9 @@ class _Walk:
         passed_on = [name for name in self.kept if not remade(name)] + list(self.entry.wanted)
         passed_on = [name for name in dict.fromkeys(passed_on) if name not in self.postponed]
         on_host = [name for step in self.host_steps for name in step.inputs if name]
-        fresh = [name for name in dict.fromkeys(passed_on + on_host) if name not in self.given and name not in self.hosted]
+        fresh = [
+            name for name in dict.fromkeys(passed_on + on_host) if name not in self.given and name not in self.hosted
+        ]
         results = {name: (self.boundary.leave(self._tensor(name)), self._tensor(name).type) for name in fresh}
         following = None
         if self.postponed:

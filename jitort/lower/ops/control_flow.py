@@ -1,0 +1,212 @@
+"""Loop, Scan and SequenceMap. A loop is native if its shapes stay the same, and is otherwise driven from Python.
+
+What does not change from trip to trip is computed before a native loop, and might fail. So a native loop is always
+guarded to make at least one trip.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jitort.graph.model import Graph
+from jitort.ir import dtypes
+from jitort.ir.dtypes import BOOL, INT64
+from jitort.ir.errors import InvalidArgument, InvalidGraph
+from jitort.ir.guards import equal, require_equal
+from jitort.ir.program import ValueInfo
+from jitort.ir.sizes import Size
+from jitort.lower import folding
+from jitort.lower.known import NeedsData, known_size
+from jitort.lower.procedure import Loop
+from jitort.lower.registry import OnHost, Opaque, Site, lowering
+from jitort.lower.tensor import Tensor, full, valid_shape
+
+_ENDLESS = 1 << 62  # trips
+
+Way = tuple[int, int]  # an axis, and the step along it
+
+
+@lowering("Loop", opaque=True)
+def loop(*inputs: Tensor | Opaque | None, body: Graph, site: Site) -> list[Tensor]:
+    limit, condition, *initial = *inputs, *[None] * (2 - len(inputs))
+    on_host = site.on_host_with(body, empty=_empty_stacks(body.outputs[1 + len(initial) :]))
+    values = _tensors(initial, on_host)
+    trips = known_size(limit) if isinstance(limit, Tensor) else _ENDLESS
+    if not trips > 0 or (isinstance(condition, Tensor) and equal(known_size(condition), 0)):
+        raise on_host
+    go = full(condition.shape if isinstance(condition, Tensor) else (), True, BOOL)
+    with _or_else(on_host):
+        trial = _Trips(site, body, trips, values)
+        more = trial.lower_loop_body(go)
+        always = folding.constant(more)
+        if always is not None and always.all():
+            return trial.finish()
+        if not trial.stacked:
+            return trial.finish(more)
+        made = _count_trips(site, body, trips, go, values)
+    # The scan outputs' length must be known before they are written.
+    counted = _Trips(site, body, valid_shape(site.measure(made))[0], values)
+    counted.lower_loop_body(go)
+    return counted.finish()
+
+
+@lowering("Scan", since=8)
+def batched_scan(
+    *_: Tensor | None, body: Graph, num_scan_inputs: int, directions: Sequence[int] = (), site: Site
+) -> None:
+    stacked = body.outputs[len(body.inputs) - num_scan_inputs :]
+    ways = {"input_ways": _ways(num_scan_inputs, (), directions), "output_ways": _ways(len(stacked), (), ())}
+    raise site.on_host_with(body, empty=_empty_stacks(stacked), batched=True, **ways)
+
+
+@lowering("Scan", since=9)
+def scan(
+    *inputs: Tensor,
+    body: Graph,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+    site: Site,
+) -> list[Tensor]:
+    carried = len(inputs) - num_scan_inputs
+    input_ways = _ways(num_scan_inputs, scan_input_axes, scan_input_directions)
+    output_ways = _ways(len(body.outputs) - carried, scan_output_axes, scan_output_directions)
+    empty = _empty_stacks(body.outputs[carried:])
+    on_host = site.on_host_with(body, empty=empty, input_ways=input_ways, output_ways=output_ways)
+    scanned = [_stepping(x.move_axis(axis, 0), step) for x, (axis, step) in zip(inputs[carried:], input_ways)]
+    length = scanned[0].shape[0]
+    for x in scanned:
+        require_equal(
+            x.shape[0], length, "scan inputs have the lengths {} and {}", length, x.shape[0], error=InvalidArgument
+        )
+    if not length > 0:
+        raise on_host
+    with _or_else(on_host):
+        trips = _Trips(site, body, length, inputs[:carried], first_input=0, first_output=0)
+        trips.lower_body(
+            (), [x.pick(0, trips.loop.counter).as_type(given.type) for x, given in zip(scanned, inputs[carried:])]
+        )
+    results = trips.finish()
+    stacks = zip(results[carried:], output_ways)
+    return results[:carried] + [_stepping(y, step).move_axis(0, axis).as_type(y.type) for y, (axis, step) in stacks]
+
+
+@lowering("SequenceMap", since=17, opaque=True)
+def sequence_map(*_: Tensor | Opaque, body: Graph, site: Site) -> None:
+    raise site.on_host_with(body)
+
+
+class _Trips:
+    """A native loop around a body. The body's carried values start at `first_input` and at `first_output`."""
+
+    def __init__(
+        self,
+        site: Site,
+        body: Graph,
+        trips: Size,
+        initial: Sequence[Tensor],
+        first_input: int = 2,
+        first_output: int = 1,
+    ) -> None:
+        self.site, self.body, self.first_output, self.loop = site, body, first_output, Loop(trips)
+        origins = _origins(body)
+        pairs = zip(body.inputs[first_input:], body.outputs[first_output : first_output + len(initial)])
+        # A value that is only handed on stays what it is outside: a weight is still a constant.
+        self.changing = [n for n, (old, new) in enumerate(pairs) if origins.get(new.name, new.name) != old.name]
+        self.current = [self.loop.carry(value) if n in self.changing else value for n, value in enumerate(initial)]
+        self.following: list[Tensor] = []
+        self.stacked: list[Tensor] = []
+
+    def lower_body(self, before: Sequence[Tensor], after: Sequence[Tensor]) -> list[Tensor]:
+        """Takes and gives the values around the carried ones. Raises OnHost if one of those changes its shape."""
+        results = self.site.lower_graph(self.body, [*before, *self.current, *after], self.loop.counter)
+        self.following = [results[self.first_output + n] for n in self.changing]
+        self.stacked = results[self.first_output + len(self.current) :]
+        for n, new in zip(self.changing, self.following):
+            old = self.current[n]
+            if old.type is not new.type:
+                raise InvalidGraph(f"a carried value changes its type from {old.type} to {new.type}")
+            if old.rank != new.rank or not all(map(equal, old.shape, new.shape)):
+                raise OnHost
+        return results[: self.first_output]
+
+    def lower_loop_body(self, go: Tensor) -> Tensor:
+        """Gives the condition for another trip."""
+        (more,) = self.lower_body([full((), self.loop.counter, INT64), go], ())
+        return more.reshape()
+
+    def finish(self, more: Tensor | None = None) -> list[Tensor]:
+        """The last value of each carried tensor, and then the scan outputs."""
+        flag = None if more is None else self.loop.carry(full((), True, BOOL))
+        last, stacks = self.loop.finish(self.following + ([] if more is None else [more]), self.stacked, flag)
+        changed = dict(zip(self.changing, last))
+        results = [changed.get(n, value) for n, value in enumerate(self.current)] + stacks
+        return [result.as_type(like.type) for result, like in zip(results, self.current + self.stacked)]
+
+
+def _count_trips(site: Site, body: Graph, trips: Size, go: Tensor, initial: Sequence[Tensor]) -> Tensor:
+    """Runs only as much of the loop as its condition depends on. That is often no more than a counter."""
+    numbers = {info.name: n for n, info in enumerate(body.inputs[2:])}
+    producers = {name: node for node in body.nodes for name in node.outputs}
+    needed, pending = set(), [body.outputs[0].name]
+    while pending:
+        if (name := pending.pop()) not in needed:
+            needed.add(name)
+            pending += producers[name].needs if name in producers else ()
+            pending += [body.outputs[1 + numbers[name]].name] if name in numbers else ()
+    kept = [n for name, n in numbers.items() if name in needed]
+    count = ValueInfo("\0count")
+    inputs, outputs = [body.inputs[2 + n] for n in kept], [body.outputs[1 + n] for n in kept]
+    # The number of the last trip is carried out of the loop.
+    part = replace(body, inputs=(*body.inputs[:2], *inputs, count), outputs=(body.outputs[0], *outputs, body.inputs[0]))
+    counting = _Trips(site, part, trips, [*[initial[n] for n in kept], full((), 0, INT64)])
+    return counting.finish(counting.lower_loop_body(go))[-1] + 1
+
+
+@contextmanager
+def _or_else(on_host: OnHost) -> Iterator[None]:
+    try:
+        yield
+    except (NeedsData, OnHost):
+        raise on_host from None
+
+
+def _tensors(values: Sequence[Any], on_host: OnHost) -> list[Tensor]:
+    if not all(isinstance(value, Tensor) for value in values):
+        raise on_host
+    return list(values)
+
+
+def _origins(body: Graph) -> dict[str, str]:
+    """For each output of an Identity, the value that the chain starts from."""
+    origins: dict[str, str] = {}
+    for node in body.nodes:
+        if node.operator == "Identity":
+            origins[node.outputs[0]] = origins.get(node.inputs[0], node.inputs[0])
+    return origins
+
+
+def _ways(count: int, axes: Sequence[int], directions: Sequence[int]) -> list[Way]:
+    if {len(axes), len(directions)} - {0, count} or set(directions) - {0, 1}:
+        raise InvalidGraph(f"{count} values need an axis and a direction of 0 or 1 each, not {axes} and {directions}")
+    return [(axis, -1 if back else 1) for axis, back in zip(axes or [0] * count, directions or [0] * count)]
+
+
+def _stepping(x: Tensor, step: int) -> Tensor:
+    return x if step > 0 else x.slice(0, x.shape[0] - 1, x.shape[0], -1)
+
+
+def _empty_stacks(outputs: Sequence[ValueInfo]) -> list[np.ndarray]:
+    """Scan outputs after no trip. As in onnxruntime, they are shaped as declared, with 0 for each open size."""
+    stacks = []
+    for info in outputs:
+        dtype = dtypes.BY_NAME.get(info.type.removeprefix("tensor(").removesuffix(")"), dtypes.FLOAT32)
+        stacks.append(np.empty((0, *[size if isinstance(size, int) else 0 for size in info.shape or ()]), dtype.numpy))
+    return stacks

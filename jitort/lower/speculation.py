@@ -1,0 +1,46 @@
+"""An If without a branch: both sides are computed and one is kept, provided that the other can do no harm."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from jitort.ir import sizes
+from jitort.ir.errors import Error
+from jitort.ir.expr import walk, where
+from jitort.ir.guards import Fact, Guards, equal
+from jitort.lower.known import NeedsData
+from jitort.lower.procedure import Effect
+from jitort.lower.tensor import Computed, Tensor
+
+Side = Callable[[], list[Tensor]]
+
+
+def either(condition: Tensor, then: Side, otherwise: Side, *, guards: Guards) -> list[Tensor]:
+    """The results of the side that the condition picks. Raises NeedsData if a side might fail, or their shapes differ."""
+    start, known = next(sizes.serials), set(guards.facts)
+    try:
+        first, second = then(), otherwise()
+    except Error:
+        raise NeedsData from None
+    finally:  # A call that breaks one of these assertions may never take that side, so it only needs other code.
+        guards.facts.update({key: Fact(*key) for key in guards.facts if key not in known})
+    if _may_fail([*first, *second], start):
+        raise NeedsData
+    for a, b in zip(first, second):
+        if a.type is not b.type or a.rank != b.rank or not all(map(equal, a.shape, b.shape)):
+            raise NeedsData
+    return [where(condition.reshape(), a, b).as_type(a.type) for a, b in zip(first, second)]
+
+
+def _may_fail(results: Sequence[Tensor], start: int) -> bool:
+    """Whether anything made since `start` checks its data, or has loops that might not end."""
+    seen, pending = set(), list(results)
+    while pending:
+        tensor = pending.pop()
+        if tensor.serial > start and tensor not in seen:
+            seen.add(tensor)
+            pending += tensor.sources
+            checks = isinstance(tensor, Computed) and any(part.op == "check" for part in walk(tensor.body))
+            if checks or isinstance(tensor, Effect):
+                return True
+    return False

@@ -1,0 +1,68 @@
+"""Operators that look inside strings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from jitort.ir.errors import InvalidArgument, InvalidGraph
+from jitort.runtime.host import host_operator
+from jitort.runtime.host.patterns import compile_pattern
+
+
+def _by_character(change: Callable[[str], str]) -> Callable[[str], str]:
+    """As in onnxruntime, a character never becomes two: ß stays ß in upper case."""
+
+    def one(character: str) -> str:
+        return changed if len(changed := change(character)) == 1 else character
+
+    return lambda text: change(text) if text.isascii() else "".join(map(one, text))
+
+
+_CASE_CHANGES: dict[str, Callable[[str], str]] = {
+    "NONE": str,
+    "LOWER": _by_character(str.lower),
+    "UPPER": _by_character(str.upper),
+}
+
+
+@host_operator("StringNormalizer")
+def string_normalizer(
+    x: np.ndarray,
+    *,
+    case_change_action: str = "NONE",
+    is_case_sensitive: int = 0,
+    stopwords: Sequence[str] = (),
+    locale: str = "",
+) -> np.ndarray:
+    """Case follows Unicode, whatever the locale."""
+    if x.ndim == 0 or x.shape[:-1] not in ((), (1,)):
+        raise InvalidArgument(f"the input must have the shape [C] or [1, C], and has {list(x.shape)}")
+    if case_change_action not in _CASE_CHANGES:
+        raise InvalidGraph(f"case_change_action is {case_change_action!r}, and none of {', '.join(_CASE_CHANGES)}")
+    compared, change = _CASE_CHANGES["NONE" if is_case_sensitive else "LOWER"], _CASE_CHANGES[case_change_action]
+    dropped = set(map(compared, stopwords))
+    kept = [change(word) for word in x.flat if not dropped or compared(word) not in dropped]
+    return np.array(kept or [""], object).reshape(*x.shape[:-1], -1)
+
+
+@host_operator("StringConcat")
+def string_concat(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.asarray(x + y, object)
+
+
+@host_operator("StringSplit")
+def string_split(x: np.ndarray, *, delimiter: str = "", maxsplit: int = -1) -> tuple[np.ndarray, np.ndarray]:
+    rows = [text.split(delimiter or None, maxsplit) if text else [] for text in x.flat]
+    counts = np.array([len(row) for row in rows], np.int64)
+    parts = np.full((x.size, counts.max(initial=0)), "", object)
+    for number, row in enumerate(rows):
+        parts[number, : len(row)] = row
+    return parts.reshape(*x.shape, parts.shape[1]), counts.reshape(x.shape)
+
+
+@host_operator("RegexFullMatch")
+def regex_full_match(x: np.ndarray, *, pattern: str = "") -> np.ndarray:
+    matches = compile_pattern(pattern).fullmatch
+    return np.array([matches(text) is not None for text in x.flat], bool).reshape(x.shape)
