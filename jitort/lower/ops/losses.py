@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from jitort.ir.dtypes import INT64
-from jitort.ir.errors import InvalidArgument, InvalidGraph
+from jitort.ir.errors import InvalidGraph
 from jitort.ir.expr import Complaint, Expr, as_index, check, const, when
-from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Shape, Size
+from jitort.lower.ops.attention_core import require_shape
 from jitort.lower.ops.normalization import log_softmax
 from jitort.lower.registry import lowering
 from jitort.lower.tensor import Tensor, compute
@@ -22,9 +22,9 @@ def negative_log_likelihood(
     reduction: str = "mean",
 ) -> Tensor:
     before, classes, after = x.around(1)
-    _require_shape("labels", labels, before + after)
+    require_shape(labels, "target", *before, *after)
     if weights is not None:
-        _require_shape("weights", weights, (classes,))
+        require_shape(weights, "weight", classes)
     complaint = Complaint("a label is not one of the classes")
 
     def counted(index: Shape, value: Expr) -> Expr:
@@ -61,10 +61,3 @@ def softmax_cross_entropy(
     return negative_log_likelihood(
         logarithms, labels, weights, ignore_index=ignore_index, reduction=reduction
     ), logarithms
-
-
-def _require_shape(name: str, tensor: Tensor, shape: Shape) -> None:
-    message = f"the {name} have the shape {{}}, and should have {{}}", tensor.shape, shape
-    require(tensor.rank == len(shape), *message, error=InvalidArgument)
-    for own, extent in zip(tensor.shape, shape):
-        require_equal(own, extent, *message, error=InvalidArgument)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from jitort.ir.dtypes import FLOAT32, INT32, UINT8, DType
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Expr, lift, maximum, minimum, rint, where
@@ -10,6 +12,7 @@ from jitort.ir.sizes import ceil_div
 from jitort.lower import narrow
 from jitort.lower.contraction import matmul
 from jitort.lower.ops.casts import cast, type_with_code
+from jitort.lower.ops.convolution import conv
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, compute, compute_parts
 
@@ -135,3 +138,49 @@ def _per_column(values: Tensor) -> Tensor:
 def _per_row(values: Tensor) -> Tensor:
     values = _per_column(values)
     return values.unsqueeze(1) if values.rank == 1 else values
+
+
+@lowering("ConvInteger", since=10)
+def conv_integer(
+    x: Tensor,
+    w: Tensor,
+    x_zero_point: Tensor | None = None,
+    w_zero_point: Tensor | None = None,
+    *,
+    site: Site,
+    **attributes: Any,
+) -> Tensor:
+    return _integer_conv(x, x_zero_point, w, w_zero_point, None, site, attributes)
+
+
+@lowering("QLinearConv", since=10)
+def qlinear_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero_point: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero_point: Tensor,
+    y_scale: Tensor,
+    y_zero_point: Tensor,
+    bias: Tensor | None = None,
+    *,
+    site: Site,
+    **attributes: Any,
+) -> Tensor:
+    sums = _integer_conv(x, x_zero_point, w, w_zero_point, bias, site, attributes).as_type(FLOAT32)
+    factor = x_scale.reshape() * spread(w_scale, sums, 1) / y_scale.reshape()
+    return quantized(sums * factor, y_zero_point.reshape(), y_zero_point.type)
+
+
+def _integer_conv(
+    x: Tensor,
+    x_zero: Tensor | None,
+    w: Tensor,
+    w_zero: Tensor | None,
+    bias: Tensor | None,
+    site: Site,
+    attributes: dict[str, Any],
+) -> Tensor:
+    image = centred(x, None if x_zero is None else x_zero.reshape())
+    return conv(image, centred(w, None if w_zero is None else spread(w_zero, w, 0)), bias, site=site, **attributes)
