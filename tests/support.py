@@ -30,7 +30,10 @@ def model_for(nodes, feeds, outputs="y", opset=21, open_shapes=False, **weights)
     """A model around some nodes, with inputs like the feeds and untyped outputs."""
     proto = model(f"() => () {{ {nodes} }}", opset, **weights)
     for name, feed in feeds.items():
-        code, shape = onnx.helper.np_dtype_to_tensor_dtype(feed.dtype), [None] * feed.ndim if open_shapes else feed.shape
+        code, shape = (
+            onnx.helper.np_dtype_to_tensor_dtype(feed.dtype),
+            [None] * feed.ndim if open_shapes else feed.shape,
+        )
         proto.graph.input.append(onnx.helper.make_tensor_value_info(name, code, shape))
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs.split())
     return proto

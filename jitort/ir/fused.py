@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from jitort.ir.expr import Expr
-from jitort.ir.loops import Kernel, Register
-from jitort.ir.sizes import Size, Var
+import numpy as np
+
+from jitort.ir.dtypes import DType
+from jitort.ir.expr import Complaint, Expr
+from jitort.ir.loops import Buffer, Kernel, Register
+from jitort.ir.sizes import Shape, Size, Var
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,3 +82,14 @@ Step: TypeAlias = Launch | Repetition
 
 def extents(variables: tuple[Var, ...]) -> tuple[Size, ...]:
     return tuple(var.extent for var in variables)
+
+
+@dataclass(frozen=True)
+class Dataflow:
+    """A stage's kernels in order, and the buffers that are not temporaries."""
+
+    steps: list[Step]
+    inputs: dict[Buffer, str]
+    results: dict[Buffer, tuple[str, DType, Shape]]
+    weights: dict[Buffer, tuple[str, Callable[[], np.ndarray]]]  # the key, and how to make the contents
+    blame: Callable[[Complaint], str]  # the node that a complaint comes from

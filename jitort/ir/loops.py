@@ -140,10 +140,10 @@ def rewrite_block(block: Block, rewrite: Rewriter) -> Block:
 class Builder:
     """Collects statements. An expression is evaluated where it is used, so `let` a value that a store will change.
 
-        total = b.register(0.0)
-        for i in b.loop(n):
-            with b.branch(x[i] > 0):
-                b.assign(total, total.value + x[i])
+    total = b.register(0.0)
+    for i in b.loop(n):
+        with b.branch(x[i] > 0):
+            b.assign(total, total.value + x[i])
     """
 
     def __init__(self) -> None:

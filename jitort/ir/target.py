@@ -65,7 +65,9 @@ TARGETS = {
         Target("alderlake", "x86_64", "alderlake", _AVX2 | {"avxvnni"}, 32, 16, 48 * _K, 1280 * _K),
         Target("skylake-avx512", "x86_64", "skylake-avx512", _AVX512, 64, 32, 32 * _K, 1024 * _K),
         Target("cascadelake", "x86_64", "cascadelake", _AVX512 | {"avx512vnni"}, 64, 32, 32 * _K, 1024 * _K),
-        Target("icelake", "x86_64", "icelake-server", _AVX512 | {"avx512vnni", "avx512vbmi"}, 64, 32, 48 * _K, 1280 * _K),
+        Target(
+            "icelake", "x86_64", "icelake-server", _AVX512 | {"avx512vnni", "avx512vbmi"}, 64, 32, 48 * _K, 1280 * _K
+        ),
         Target("armv8", "aarch64", "generic", frozenset({"neon"}), 16, 32, 32 * _K, 512 * _K),
         Target("neoverse-n1", "aarch64", "neoverse-n1", frozenset({"neon", "dotprod"}), 16, 32, 64 * _K, 1024 * _K),
     )

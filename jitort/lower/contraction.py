@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32, FLOAT64, INT32
 from jitort.ir.expr import Expr, Rewriter, when
+from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Data, Shape, Size, Var
 from jitort.ir.target import Target
 from jitort.lower.tensor import Computed, Tensor, broadcast_shapes, reduction, variables
-from jitort.ir.guards import require, require_equal
 
 Operand = Callable[[Shape, Shape], Expr]
 _TILED_TYPES = FLOAT32, FLOAT64, INT32

@@ -42,7 +42,11 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "fma": lambda a, b, c: (np.float64(a) * b + c).astype(a.dtype) if a.dtype.kind == "f" else a * b + c,
     "select": np.where,
 }
-_REDUCTIONS = {"add": np.add, "mul": np.multiply, **{op: OPERATIONS[op] for op in ("min", "max", "larger", "and", "or")}}
+_REDUCTIONS = {
+    "add": np.add,
+    "mul": np.multiply,
+    **{op: OPERATIONS[op] for op in ("min", "max", "larger", "and", "or")},
+}
 
 
 def worth_folding(tensor: Tensor) -> bool:
@@ -189,7 +193,9 @@ class _Evaluation:
         in_range = all(low >= 0 and high < n for (low, high), n in zip(map(sizes.bounds, index), array.shape))
         if in_range and all(isinstance(step, int) for row in steps for step in row):  # A view: nothing is copied.
             corner = array[(*[slice(sizes.estimate(i), None) for i in index], ...)]
-            strides = np.array(array.strides, np.int64) @ np.array(steps, np.int64).reshape(len(index), len(self.extents))
+            strides = np.array(array.strides, np.int64) @ np.array(steps, np.int64).reshape(
+                len(index), len(self.extents)
+            )
             shape = [extent if stride else 1 for extent, stride in zip(self.extents, strides)]
             return np.lib.stride_tricks.as_strided(corner, shape, strides.tolist(), writeable=False)
         return array[tuple(np.clip(self.size(i), 0, n - 1) for i, n in zip(index, array.shape))]

@@ -1,0 +1,40 @@
+"""Turns LLVM IR into an object file. No other part of the compiler speaks to llvmlite."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from jitort.ir.target import Target
+
+
+def module_text(functions: Iterable[str], declarations: Iterable[str], target: Target) -> str:
+    bits = 8 * target.vector_bytes
+    attributes = f'attributes #0 = {{ nounwind null_pointer_is_valid "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}'
+    return "\n\n".join([*functions, "\n".join(declarations), attributes]) + "\n"
+
+
+def object_code(text: str, target: Target) -> bytes:
+    return _machine(target).emit_object(_parse(text, target))
+
+
+def assembly(text: str, target: Target) -> str:
+    return _machine(target).emit_assembly(_parse(text, target))
+
+
+def _parse(text: str, target: Target) -> llvm.ModuleRef:
+    module = llvm.parse_assembly(text, llvm.create_context())  # A shared context would keep every constant for ever.
+    module.triple, module.data_layout = _machine(target).triple, str(_machine(target).target_data)
+    module.verify()
+    return module
+
+
+@cache
+def _machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    triple = "-".join([target.architecture, *llvm.get_process_triple().split("-")[1:]])
+    features = ",".join(f"+{feature}" for feature in sorted(target.features))
+    return llvm.Target.from_triple(triple).create_target_machine(target.cpu, features, 2, "pic", "small")

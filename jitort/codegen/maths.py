@@ -1,0 +1,67 @@
+"""exp, log, tanh and erf for float32, as plain arithmetic that vectorises.
+
+The coefficients are minimax fits of the relative error, lowest power first.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from jitort.ir.dtypes import FLOAT32, INT32
+from jitort.ir.expr import Expr, clamp, const, fma, where
+
+_EXP = (1.0, 0.999999707, 0.499991495, 0.166676362, 0.0418979311, 0.00829031476)
+_TANH_ABOVE = (0.999999979, 0.133810154, 0.0034955759, 2.06088821e-05, 1.3354391e-08)
+_TANH_BELOW = (1.0, 0.46714331, 0.0258769357, 0.000328561483, 7.7764459e-07)
+_ERF_ABOVE = (1.12837915, 0.19040533, 0.0527485616, 0.00376556618, 0.000284881271, 2.05009125e-06)
+_ERF_BELOW = (1.0, 0.502075072, 0.114108632, 0.0149691137, 0.0011625227, 3.80916817e-05)
+_LN2_HIGH = 0.693359375  # Its products with exponents are exact.
+_LN2_LOW = math.log(2) - _LN2_HIGH
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    total = const(coefficients[-1], FLOAT32)
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def exp(x: Expr) -> Expr:
+    """2**n * exp(r), with r small. Results below 2**-125 are zero: denormals are very slow on many processors."""
+    x = clamp(x, -87.4, 89.0)
+    rounder = 1.5 * 2**23 + 126  # Adding it leaves n, rounded and biased for 2**(n - 1), in the low bits.
+    shifted = fma(x, 1 / math.log(2), rounder)
+    n = shifted - rounder
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    return _polynomial(r, [2 * coefficient for coefficient in _EXP]) * (shifted.bitcast(INT32) << 23).bitcast(FLOAT32)
+
+
+def log(x: Expr) -> Expr:
+    """n * log(2) + log(m), with m near 1, where the series of atanh converges fast."""
+    tiny = x < 2.0**-126
+    bits = where(tiny, x * 2.0**23, x).bitcast(INT32)
+    exponent = (bits - 0x3F3504F3) >> 23  # the bits of the square root of a half
+    m = (bits - (exponent << 23)).bitcast(FLOAT32)
+    n = exponent.cast(FLOAT32) - where(tiny, 23.0, 0.0)
+    s = (m - 1) / (m + 1)
+    result = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])))
+    return where(x > 0, where(x < math.inf, result, x), where(x.eq(0), -math.inf, math.nan))
+
+
+def _saturating(x: Expr, limit: float, above: Sequence[float], below: Sequence[float]) -> Expr:
+    """An odd function that is 1, to float32's precision, from `limit` on."""
+    near = clamp(x, -limit, limit)
+    square = near * near
+    return clamp(x * _polynomial(square, above) / _polynomial(square, below), -1.0, 1.0)
+
+
+def tanh(x: Expr) -> Expr:
+    return _saturating(x, 9.0, _TANH_ABOVE, _TANH_BELOW)
+
+
+def erf(x: Expr) -> Expr:
+    return _saturating(x, 3.92, _ERF_ABOVE, _ERF_BELOW)
+
+
+EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {"exp": exp, "log": log, "tanh": tanh, "erf": erf}

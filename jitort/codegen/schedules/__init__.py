@@ -1,0 +1,1 @@
+"""Schedules: functions that turn a fused kernel into tiled, vectorised loops over parallel tasks."""

@@ -1,0 +1,45 @@
+"""What all schedules share: loops in vector steps, merging of loops, and the number of threads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from jitort.ir import sizes
+from jitort.ir.expr import Expr, walk
+from jitort.ir.loops import Builder
+from jitort.ir.sizes import Size, Symbol, Var
+
+THREADS = Symbol("threads", low=1)  # It may shape the tasks, but never the order of a sum.
+WORK_OF_AN_INSTRUCTION = 3  # for one element, in the time of a product's floating-point operations
+
+
+def vector_steps(b: Builder, count: Size, wide: int, narrow: int) -> Iterator[tuple[Size, int]]:
+    """Loops over `count` positions: `wide` at a time, then `narrow` at a time, and the last few under a mask.
+
+    It yields the position, which has a lane, and the width.
+    """
+    start: Size = 0
+    for width in dict.fromkeys((wide, narrow)):
+        steps = (count - start) // width
+        for step in b.loop(steps):
+            yield start + step * width + sizes.lane(width), width
+        start += steps * width
+    if count - start != 0:
+        with b.branch(count > start), b.branch(start + sizes.lane(narrow) < count):
+            yield start + sizes.lane(narrow), narrow
+
+
+def merge_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[Var, ...], dict[Var, Size]]:
+    """Join neighbouring loops that every index treats as one. Gives the new loops, and the old in terms of them."""
+    indices = {index for expr in walk(*exprs) for index in expr.indices}
+
+    def joinable(outer: Var, inner: Var) -> bool:
+        pairs = [(sizes.stride(index, outer), sizes.stride(index, inner)) for index in indices]
+        return all(small is not None and large == small * inner.extent for large, small in pairs)
+
+    runs: list[list[Var]] = []
+    for var in variables:
+        runs[-1].append(var) if runs and joinable(runs[-1][-1], var) else runs.append([var])
+    merged = [Var(sizes.product(var.extent for var in run), run[0].name) if run[1:] else run[0] for run in runs]
+    values = {var: new if var is run[-1] else 0 for run, new in zip(runs, merged) if run[1:] for var in run}
+    return tuple(merged), dict(values)

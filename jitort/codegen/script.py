@@ -1,0 +1,118 @@
+"""Compiles a stage's kernels, and writes the script that calls them and the frame that it works on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import xxhash
+
+from jitort.codegen import arena
+from jitort.codegen.routines import Dump, compile_routine
+from jitort.ir import sizes
+from jitort.ir.fused import Dataflow, Launch, Repetition, Step
+from jitort.ir.loops import Buffer
+from jitort.ir.printer import Printer
+from jitort.ir.program import Call, Formula, Instruction, Result, Store
+from jitort.ir.sizes import Size, Var
+from jitort.ir.target import Target
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """A word of the frame. Its position is known once the whole script is."""
+
+    section: str
+    key: Hashable
+
+
+def formula(size: Size) -> Formula:
+    return sizes.spell(size, lambda atom: atom.name)
+
+
+def write_script(flow: Dataflow, target: Target, store: Store, typical: Callable[[Size], int], dump: Dump) -> dict:
+    """The fields of a `Stage` that describe its native call."""
+    writer = _Writer(flow, target, store, dump)
+    writer.steps(flow.steps)
+    return writer.fields(typical)
+
+
+def _largest(formulas: Iterable[Formula]) -> Formula:
+    return f"max(0, 0, {', '.join(dict.fromkeys(formulas))})"
+
+
+class _Writer:
+    def __init__(self, flow: Dataflow, target: Target, store: Store, dump: Dump) -> None:
+        self.flow, self.target, self.store, self.dump = flow, target, store, dump
+        self.words: list[int | _Slot] = []
+        self.calls: list[Call] = []
+        self.scratch: list[Formula] = []
+        self.lives: dict[Buffer, arena.Life] = {}
+
+    def steps(self, steps: list[Step]) -> None:
+        for step in steps:
+            self.launch(step) if isinstance(step, Launch) else self.repetition(step)
+
+    def buffer(self, buffer: Buffer) -> _Slot:
+        if buffer in self.flow.weights:
+            key, make = self.flow.weights[buffer]
+            self.store.offer_weight(key, make)
+            return _Slot("weights", key)
+        if buffer in self.flow.inputs or buffer in self.flow.results:
+            return _Slot("arrays", buffer)
+        now = len(self.words)
+        self.lives[buffer] = self.lives.get(buffer, (now, now))[0], now
+        return _Slot("blocks", buffer)
+
+    def launch(self, launch: Launch) -> None:
+        printed = Printer(launch.kernel)
+        key = xxhash.xxh3_128_hexdigest(f"{self.target.name}\n{printed.text}".encode())
+        routine = self.store.offer_kernel(
+            key, partial(compile_routine, key, launch.kernel, printed, self.target, self.dump)
+        )
+        names = ["0" if isinstance(atom, Var) else atom.name for atom in printed.parameters] + ["threads"]
+        numbers = [atom if isinstance(atom, Var) else atom.name for atom in printed.parameters] + ["threads"]
+        arguments = [*map(self.buffer, printed.buffers), *[_Slot("sizes", number) for number in numbers]]
+        complaints = tuple((each.error.code, f"{self.flow.blame(each)}: {each.text}") for each in printed.complaints)
+        self.calls.append(Call(len(self.words), key, launch.nodes, complaints))
+        self.scratch.append(routine.scratch.format(*names))
+        counts = [_Slot("sizes", text.format(*names)) for text in (routine.tasks, routine.work)]
+        self.words += [Instruction.CALL, _Slot("kernels", key), *counts, len(arguments), *arguments]
+
+    def repetition(self, loop: Repetition) -> None:
+        start, counter = len(self.words), _Slot("sizes", loop.counter)
+        condition = -1 if loop.condition is None else self.buffer(loop.condition.subject)
+        self.words += [Instruction.TEST, counter, _Slot("sizes", formula(loop.counter.extent)), condition, 0]
+        self.steps(loop.body)
+        self.words += [Instruction.NEXT, counter, start]
+        self.words[start + 4] = len(self.words)
+        for buffer, (first, last) in self.lives.items():
+            if first < start <= last:  # The next trip needs it too.
+                self.lives[buffer] = first, len(self.words) - 1
+
+    def fields(self, typical: Callable[[Size], int]) -> dict[str, Any]:
+        def keys(section: str) -> list[Any]:
+            return list(dict.fromkeys(word.key for word in slots if word.section == section))
+
+        slots = [word for word in self.words if isinstance(word, _Slot)]
+        blocks = arena.plan_blocks(self.lives, typical)
+        layout: list[list[_Slot]] = [[_Slot("arrays", buffer)] for buffer in (*self.flow.inputs, *self.flow.results)]
+        layout += [[_Slot("blocks", buffer) for buffer in block.tenants] for block in blocks]
+        layout += [[_Slot(section, key)] for section in ("weights", "kernels", "sizes") for key in keys(section)]
+        positions = {slot: position for position, sharing in enumerate(layout) for slot in sharing}
+        return {
+            "inputs": tuple(self.flow.inputs.values()),
+            "results": tuple(
+                Result(name, dtype.name, tuple(map(formula, shape)))
+                for name, dtype, shape in self.flow.results.values()
+            ),
+            "blocks": tuple(_largest(formula(arena.byte_size(each)) for each in block.tenants) for block in blocks),
+            "scratch": _largest(self.scratch),
+            "weights": tuple(keys("weights")),
+            "kernels": tuple(keys("kernels")),
+            "sizes": tuple("0" if isinstance(key, Var) else key for key in keys("sizes")),
+            "script": (*[positions[w] if isinstance(w, _Slot) else int(w) for w in self.words], int(Instruction.STOP)),
+            "calls": tuple(self.calls),
+        }

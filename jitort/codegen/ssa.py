@@ -1,0 +1,196 @@
+"""Writes the text of one LLVM function: numbered values, nested scopes, and branches with their phi nodes.
+
+No LLVM pass runs on the result, so the two optimisations that matter happen here: an instruction that has been
+written is not written again, and one that does not depend on a loop is written before that loop.
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from jitort.ir.dtypes import DType
+
+Bindings = dict[Hashable, "Value"]
+
+
+class Value(NamedTuple):
+    name: str
+    element: str  # an LLVM type
+    lanes: int = 1
+    depth: int = 0  # of the scope that defines it
+
+    @property
+    def type(self) -> str:
+        return vector_type(self.element, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def vector_type(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def element_type(dtype: DType) -> str:
+    return ("float" if dtype.bits == 32 else "double") if dtype.is_float else f"i{dtype.bits}"
+
+
+def literal(number: float, element: str = "i64", lanes: int = 1) -> Value:
+    text = "0x" + struct.pack(">d", number).hex() if element in ("float", "double") else str(int(number))
+    return Value(text if lanes == 1 else f"splat ({element} {text})", element, lanes)
+
+
+def literals(numbers: Sequence[int], element: str) -> Value:
+    return Value(f"<{', '.join(f'{element} {number}' for number in numbers)}>", element, len(numbers))
+
+
+@dataclass
+class _Scope:
+    before_loop: bool = False  # Runs just before a loop's first trip; the next scope is that loop's body.
+    lines: list[str] = field(default_factory=list)
+    known: list[str] = field(default_factory=list)
+
+
+class Function:
+    def __init__(self) -> None:
+        self.declarations: dict[str, str] = {}
+        self.scopes = [_Scope()]
+        self.label = "entry"
+        self._known: dict[str, Value] = {}
+        self._numbers = itertools.count()
+
+    @property
+    def depth(self) -> int:
+        return len(self.scopes) - 1
+
+    def fresh(self, element: str, lanes: int = 1, depth: int | None = None) -> Value:
+        return Value(f"%v{next(self._numbers)}", element, lanes, self.depth if depth is None else depth)
+
+    def write(self, line: str) -> None:
+        self.scopes[-1].lines.append(line)
+
+    def effect(self, text: str, element: str, lanes: int = 1) -> Value:
+        """An instruction that must run here and now."""
+        value = self.fresh(element, lanes)
+        self.write(f"{value.name} = {text}")
+        return value
+
+    def pure(self, text: str, element: str, lanes: int, operands: Iterable[Value], may_fault: bool = False) -> Value:
+        """An instruction whose result depends on its operands alone. If it may fault, it passes no branch."""
+        if text not in self._known:
+            ready = max([operand.depth for operand in operands], default=0)
+            places = range(max(ready, self.depth - 1) if may_fault else ready, self.depth)
+            depth = next((place for place in places if self.scopes[place].before_loop), self.depth)
+            value = self._known[text] = self.fresh(element, lanes, depth)
+            self.scopes[depth].lines.append(f"{value.name} = {text}")
+            self.scopes[depth].known.append(text)
+        return self._known[text]
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        if value.lanes == lanes:
+            return value
+        assert value.lanes == 1, "vectors of two widths meet"
+        if not value.name.startswith("%"):
+            return Value(f"splat ({value})", value.element, lanes)
+        kind = vector_type(value.element, lanes)
+        first = self.pure(f"insertelement {kind} poison, {value}, i64 0", value.element, lanes, [value])
+        return self.shuffle(first, [0] * lanes)
+
+    def alike(self, *values: Value) -> list[Value]:
+        lanes = max(value.lanes for value in values)
+        return [self.splat(value, lanes) for value in values]
+
+    def shuffle(self, value: Value, order: Sequence[int]) -> Value:
+        if len(order) == 1:
+            return self.pure(f"extractelement {value}, i64 {order[0]}", value.element, 1, [value])
+        text = f"shufflevector {value}, {value.type} poison, {literals(order, 'i32')}"
+        return self.pure(text, value.element, len(order), [value])
+
+    def binary(self, opcode: str, a: Value, b: Value) -> Value:
+        a, b = self.alike(a, b)
+        return self.pure(f"{opcode} {a}, {b.name}", "i1" if "cmp" in opcode else a.element, a.lanes, (a, b))
+
+    def convert(self, opcode: str, value: Value, element: str) -> Value:
+        return self.pure(f"{opcode} {value} to {vector_type(element, value.lanes)}", element, value.lanes, [value])
+
+    def select(self, test: Value, yes: Value, no: Value) -> Value:
+        test, yes, no = self.alike(test, yes, no)
+        return self.pure(f"select {test}, {yes}, {no}", yes.element, yes.lanes, (test, yes, no))
+
+    def call_text(self, name: str, result: str, arguments: Sequence[Value]) -> str:
+        self.declarations[name] = f"declare {result} @{name}({', '.join(argument.type for argument in arguments)})"
+        return f"call {result} @{name}({', '.join(map(str, arguments))})"
+
+    def intrinsic(self, name: str, *arguments: Value) -> Value:
+        """One of LLVM's own functions whose arguments and result have one type."""
+        first, *_ = alike = self.alike(*arguments)
+        text = self.call_text(f"llvm.{name}.{mangled(first)}", first.type, alike)
+        return self.pure(text, first.element, first.lanes, alike)
+
+    def branch(self, test: Value, yes: Callable[[], Bindings], no: Callable[[], Bindings]) -> Bindings:
+        """Write both sides, and join the values that they give under the same keys."""
+        sides = []
+        for side in yes, no:
+            start = self._open()
+            bindings = side()
+            sides.append((start, bindings, self.label, self._close()))
+        (first, left, left_end, left_lines), (second, right, right_end, right_lines) = sides
+        join = self.label = self._new_label()
+        self.write(f"br {test}, label %{first}, label %{second}")
+        self.scopes[-1].lines += [f"{first}:", *left_lines, f"br label %{join}"]
+        self.scopes[-1].lines += [f"{second}:", *right_lines, f"br label %{join}", f"{join}:"]
+        return {key: self._join((value, left_end), (right[key], right_end)) for key, value in left.items()}
+
+    def loop(self, test: Value, initial: Bindings, trip: Callable[[Bindings], tuple[Value, Bindings]]) -> Bindings:
+        """If `test` holds, run `trip` until the test that it returns fails. It also gives the next values."""
+        origin, entry = self.label, self._open(before_loop=True)
+        head = self._open()
+        current = {key: self.fresh(value.element, value.lanes) for key, value in initial.items()}
+        again, final = trip(current)
+        latch, body, before = self.label, self._close(), self._close()
+        phis = [
+            f"{value.name} = phi {value.type} [{initial[key].name}, %{entry}], [{final[key].name}, %{latch}]"
+            for key, value in current.items()
+        ]
+        after = self.label = self._new_label()
+        self.write(f"br {test}, label %{entry}, label %{after}")
+        self.scopes[-1].lines += [f"{entry}:", *before, f"br label %{head}", f"{head}:", *phis, *body]
+        self.scopes[-1].lines += [f"br {again}, label %{head}, label %{after}", f"{after}:"]
+        return {key: self._join((value, origin), (final[key], latch)) for key, value in initial.items()}
+
+    def return_unless(self, test: Value, status: int) -> None:
+        stop, self.label = self._new_label(), self._new_label()
+        self.write(f"br {test}, label %{self.label}, label %{stop}")
+        self.scopes[-1].lines += [f"{stop}:", f"ret i64 {status}", f"{self.label}:"]
+
+    def finish(self, name: str, parameters: Sequence[Value], result: Value) -> str:
+        lines = [line if line.endswith(":") else f"  {line}" for line in (*self.scopes[0].lines, f"ret {result}")]
+        return "\n".join([f"define i64 @{name}({', '.join(map(str, parameters))}) #0 {{", "entry:", *lines, "}"])
+
+    def _new_label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def _open(self, before_loop: bool = False) -> str:
+        self.scopes.append(_Scope(before_loop))
+        self.label = self._new_label()
+        return self.label
+
+    def _close(self) -> list[str]:
+        scope = self.scopes.pop()
+        for text in scope.known:
+            del self._known[text]
+        return scope.lines
+
+    def _join(self, *incoming: tuple[Value, str]) -> Value:
+        first = incoming[0][0]
+        edges = ", ".join(f"[{value.name}, %{label}]" for value, label in incoming)
+        return self.effect(f"phi {first.type} {edges}", first.element, first.lanes)
+
+
+def mangled(value: Value) -> str:
+    element = {"float": "f32", "double": "f64", "ptr": "p0"}.get(value.element, value.element)
+    return element if value.lanes == 1 else f"v{value.lanes}{element}"

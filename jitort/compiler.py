@@ -1,0 +1,86 @@
+"""The pipeline: from a model and the values at hand to one compiled stage."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from jitort.codegen import driver
+from jitort.codegen.script import formula, write_script
+from jitort.graph.reader import read_model
+from jitort.ir.guards import Fact
+from jitort.ir.program import Entry, Guard, Routine, Settings, Stage, Store, kind_of
+from jitort.ir.target import TARGETS
+from jitort.lower.buffers import assign_buffers, owned_results
+from jitort.lower.fusion import fuse
+from jitort.lower.layout import choose_orders
+from jitort.lower.stage import LoweredStage, lower_stage, supported
+
+
+class Compiler:
+    def __init__(
+        self,
+        source: str | bytes,
+        settings: Settings,
+        *,
+        data_folder: str | None = None,
+        replacements: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        self.settings, self.target = settings, TARGETS[settings.target]
+        self.model = read_model(source, supported, data_folder=data_folder, replacements=replacements or {})
+        self.signature = self.model.signature
+
+    def stage(self, entry: Entry, values: Mapping[str, Any], store: Store) -> Stage:
+        lowered = lower_stage(self.model, entry, values, self.target)
+        results = owned_results(lowered)
+        fusion = fuse(results, self.settings.fuse)
+        orders = choose_orders(fusion, results)  # After fusion, which decides what is stored at all.
+        flow = assign_buffers(lowered, results, fusion, orders)
+        boundary = lowered.boundary
+        stage = Stage(
+            **write_script(flow, self.target, store, boundary.guards.hint, _dump),
+            kinds=tuple((info.name, kind_of(values[info.name])) for info in entry.available),
+            pinned=tuple(boundary.pinned.items()),
+            sources=tuple(boundary.sources),
+            guards=tuple(map(_guard, boundary.guards.facts.values())),
+            strings=tuple(boundary.strings),
+            host_steps=lowered.host_steps,
+            next=lowered.next,
+        )
+        _dump(f"stage{xxhash.xxh3_64_hexdigest(repr(stage.calls).encode())}.graph", lambda: _describe(lowered, stage))
+        return stage
+
+
+def build_driver(target: str) -> Routine:
+    return driver.build_driver(TARGETS[target])
+
+
+def _guard(fact: Fact) -> Guard:
+    details = [
+        f"({''.join(formula(size) + ', ' for size in detail)})" if isinstance(detail, tuple) else formula(detail)
+        for detail in fact.details
+    ]
+    condition = f"{formula(fact.size)} {fact.relation} 0"
+    return Guard(condition, fact.message, f"({''.join(text + ', ' for text in details)})", fact.error.code, fact.place)
+
+
+def _dump(name: str, text: Callable[[], str]) -> None:
+    if folder := os.environ.get("JITORT_DUMP"):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, name).write_text(text(), encoding="utf-8", errors="backslashreplace")
+
+
+def _describe(lowered: LoweredStage, stage: Stage) -> str:
+    """The stage's nodes, symbols and guards, and which nodes became which kernel."""
+    lines = [f"{list(node.outputs)} = {node.place} of {list(node.inputs)}" for _, node in lowered.nodes]
+    lines += [
+        f"{s.symbol} is {'element' if s.element else 'dimension'} {s.position} of {s.value!r}" for s in stage.sources
+    ]
+    lines += [f"{'assert' if guard.message else 'guard'} {guard.condition}" for guard in stage.guards]
+    lines += [f"k{call.kernel} computes {', '.join(call.nodes)}" for call in stage.calls]
+    return "\n".join(lines) + "\n"

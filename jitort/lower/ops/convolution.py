@@ -1,0 +1,162 @@
+"""Convolutions. With channels last, each is a matrix product over shifted rows, and nothing is copied but for padding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jitort.ir import sizes
+from jitort.ir.expr import Expr, inside, when
+from jitort.ir.guards import pin, require, require_equal
+from jitort.ir.sizes import Shape, Size
+from jitort.lower.contraction import contract
+from jitort.lower.registry import Site, lowering
+from jitort.lower.tensor import Tensor, compute, compute_parts, reduction, valid_shape
+from jitort.lower.views import padded
+from jitort.lower.windows import Window
+
+_MISMATCH = "the input's shape {} does not fit the weights' shape {} in {} groups"
+
+
+@lowering("Conv")
+def conv(
+    x: Tensor,
+    w: Tensor,
+    b: Tensor | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    site: Site,
+    **geometry: Any,
+) -> Tensor:
+    details = x.shape, w.shape, group
+    require(x.rank == w.rank > 2 and group > 0, _MISMATCH, *details)
+    require_equal(x.shape[1], w.shape[1] * group, _MISMATCH, *details)
+    require_equal(w.shape[0] % group, 0, _MISMATCH, *details)
+    for own, stated in zip(w.shape[2:], kernel_shape or ()):
+        require_equal(own, stated, f"the weights' shape {{}} does not have the kernel_shape {kernel_shape}", w.shape)
+    window = Window.over(x.shape[2:], [pin(extent) for extent in w.shape[2:]], **geometry)
+    return _biased(_correlate(site, window.pad(x), w, window, group), b)
+
+
+def _correlate(site: Site, x: Tensor, w: Tensor, window: Window, groups: int) -> Tensor:
+    batch, filters, channels = x.shape[0], w.shape[0] // groups, w.shape[1]
+    shape = (batch, w.shape[0], *window.outputs)
+    if groups > 1 and channels == 1:  # Depthwise: there is nothing to sum over but the taps.
+        x.innermost, taps = 1, w.move_axis(0, -1).stored()
+        y = reduction(
+            "add",
+            shape,
+            window.kernel,
+            lambda i, k: x[i[0], i[1] // filters, *window.source(i[2:], k)] * taps[0, *k, i[1]],
+        )
+        y.innermost = 1
+        return y
+    grouped = contract(
+        site.target,
+        (batch, *window.outputs, groups, filters),
+        (*window.kernel, channels),
+        lambda i, k: x[i[0], i[-2] * channels + k[-1], *window.source(i[1:-2], k[:-1])],
+        lambda i, k: w[i[-2] * filters + i[-1], k[-1], *k[:-1]],
+    )
+    return grouped.reshape(batch, *window.outputs, w.shape[0]).move_axis(-1, 1)
+
+
+def _biased(y: Tensor, b: Tensor | None) -> Tensor:
+    if b is None:
+        return y
+    require(b.rank == 1, "the bias must be a vector, and has the shape {}", b.shape)
+    require_equal(b.shape[0], y.shape[1], "the bias has the shape {}, for {} channels", b.shape, y.shape[1])
+    return compute(y.shape, lambda *i: y[i] + b[i[1]])
+
+
+@lowering("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    b: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    output_padding: list[int] | None = None,
+    output_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+    site: Site,
+) -> Tensor:
+    """An output position is `cell * stride + phase`, and each phase is a plain convolution with its share of the taps.
+
+    The phases join the output channels as columns of one product, so no zero is stuffed between the inputs.
+    """
+    details = x.shape, w.shape, group
+    require(x.rank == w.rank > 2 and group > 0, _MISMATCH, *details)
+    require_equal(x.shape[1], w.shape[0], _MISMATCH, *details)
+    require_equal(w.shape[0] % group, 0, _MISMATCH, *details)
+    rank, extents = x.rank - 2, x.shape[2:]
+    steps, spacing = tuple(strides or [1] * rank), dilations or [1] * rank
+    require(len(steps) == len(spacing) == rank and min(*steps, *spacing) > 0, "the strides or dilations are wrong")
+    spans = [(pin(taps) - 1) * gap + 1 for taps, gap in zip(w.shape[2:], spacing)]
+    natural = [
+        (extent - 1) * step + span + extra
+        for extent, step, span, extra in zip(extents, steps, spans, output_padding or [0] * rank, strict=True)
+    ]
+    starts, outputs = _crop(natural, extents, steps, auto_pad, pads, output_shape)
+
+    taps = tuple(-(-span // step) for span, step in zip(spans, steps))
+    cells = tuple(sizes.ceil_div(start + output, step) for start, output, step in zip(starts, outputs, steps))
+    source = x
+    if any(count != 1 or cell != extent for count, cell, extent in zip(taps, cells, extents)):
+        source = padded(x, [count - 1 for count in taps], [cell - extent for cell, extent in zip(cells, extents)])
+    channels, filters = w.shape[0] // group, w.shape[1]
+
+    def weight(outer: Shape, tap: Shape, phase: Shape, inner: Shape) -> Expr:
+        offsets = [(count - 1 - t) * step + p for count, t, step, p in zip(taps, tap, steps, phase)]
+        value = w[outer[0] * channels + outer[1], inner[0], *[offset // gap for offset, gap in zip(offsets, spacing)]]
+        for offset, span, gap in zip(offsets, spans, spacing):
+            value = when(inside(offset, span) & (offset % gap < 1), value, 0)
+        return value
+
+    columns = sizes.product(steps) * filters
+    by_phase = compute_parts([(group, channels), taps, steps, (filters,)], weight).reshape(
+        group, channels, *taps, columns
+    )
+    sums = contract(
+        site.target,
+        (x.shape[0], *cells, group, columns),
+        (*taps, channels),
+        lambda i, k: source[i[0], i[-2] * channels + k[-1], *[cell + tap for cell, tap in zip(i[1:-2], k)]],
+        lambda i, k: by_phase[i[-2], k[-1], *k[:-1], i[-1]],
+    )
+
+    def element(item: Size, channel: Size, *position: Size) -> Expr:
+        shifted = [place + start for place, start in zip(position, starts)]
+        phase = sizes.flatten([place % step for place, step in zip(shifted, steps)], steps)
+        cell = [place // step for place, step in zip(shifted, steps)]
+        value = sums[item, *cell, channel // filters, phase * filters + channel % filters]
+        for place in shifted:
+            value = when(place >= 0, value, 0)
+        return value
+
+    y = _biased(compute((x.shape[0], group * filters, *outputs), element), b)
+    y.innermost = 1
+    return y
+
+
+def _crop(
+    natural: list[Size],
+    extents: Shape,
+    steps: tuple[int, ...],
+    auto_pad: str,
+    pads: list[int] | None,
+    output_shape: list[int] | None,
+) -> tuple[Shape, Shape]:
+    """Where the output starts within the uncropped result, and how large it is."""
+    rank = len(natural)
+    if output_shape or auto_pad.startswith("SAME"):
+        outputs = tuple(output_shape[-rank:] if output_shape else (n * step for n, step in zip(extents, steps)))
+        excess = [sizes.greatest(whole - wanted, 0) for whole, wanted in zip(natural, outputs, strict=True)]
+        return tuple(cut // 2 if auto_pad == "SAME_UPPER" else cut - cut // 2 for cut in excess), valid_shape(outputs)
+    pads = pads if pads and auto_pad != "VALID" else [0] * 2 * rank
+    outputs = tuple(whole - low - high for whole, low, high in zip(natural, pads[:rank], pads[rank:], strict=True))
+    return tuple(pads[:rank]), valid_shape(outputs)
