@@ -35,7 +35,7 @@ class Boundary:
         value = self.values[info.name]
         dtype = dtypes.from_numpy(value.dtype) if isinstance(value, np.ndarray) else None
         if dtype is None:
-            return Opaque(info.name)
+            return Opaque(info.name, info.type)
         declared = info.shape if info.shape is not None and len(info.shape) == value.ndim else (None,) * value.ndim
         shape = tuple(self._size(info.name, axis, dimension) for axis, dimension in enumerate(declared))
         if info.elements is not None:
@@ -51,8 +51,7 @@ class Boundary:
     def weight(self, weight: Weight) -> Tensor:
         dtype = weight.dtype
         if dtype is STRING:
-            numbers = [self.strings.setdefault(text, len(self.strings)) for text in weight.load().reshape(-1)]
-            return from_array(np.array(numbers, np.int64).reshape(weight.shape)).as_type(STRING)
+            return self.numbered(weight.load())
 
         def load() -> np.ndarray:
             return weight.load().astype(dtype.wide.numpy, copy=False)
@@ -61,6 +60,11 @@ class Boundary:
         tensor = Constant(weight.shape, dtype, cache(load) if small else load, lambda: weight.digest)
         tensor.declared = dtype
         return tensor
+
+    def numbered(self, strings: np.ndarray) -> Tensor:
+        """Constant strings, as their numbers in the stage's table."""
+        numbers = [self.strings.setdefault(text, len(self.strings)) for text in strings.reshape(-1)]
+        return from_array(np.array(numbers, np.int64).reshape(strings.shape)).as_type(STRING)
 
     def leave(self, tensor: Tensor) -> Tensor:
         """The tensor as its array will hold it."""
@@ -72,7 +76,7 @@ class Boundary:
     def describe(self, name: str, value: Tensor | Opaque) -> ValueInfo:
         """What the next stage may know of a value. Equal formulas become equal names."""
         if isinstance(value, Opaque):
-            return ValueInfo(name)
+            return ValueInfo(name, value.type)
         elements = evident_sizes(value)
         return ValueInfo(
             name,

@@ -28,6 +28,7 @@ class Opaque:
     """A sequence, a map or an empty optional: only host steps can look inside."""
 
     name: str
+    type: str = ""  # as it is declared, if it is
 
 
 class OnHost(Exception):
@@ -52,6 +53,9 @@ class Site(Protocol):
 
     def keep(self, tensor: Tensor) -> Tensor:
         """The same values, which are not computed again if a `measure` that follows ends the stage."""
+
+    def strings(self, texts: Sequence[str]) -> Tensor:
+        """A constant vector of strings."""
 
     def lower_graph(self, graph: Graph, inputs: Sequence[Tensor], counter: Var | None = None) -> list[Tensor]:
         """A subgraph's outputs, within this stage. Raises OnHost or NeedsData if any of its nodes does."""

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from jitort.graph.model import Graph, Model, Node
 from jitort.ir import sizes
 from jitort.ir.dtypes import INT64, UINT64, DType
@@ -199,6 +201,9 @@ class _Walk:
 
     def measure(self, tensor: Tensor) -> list[Size]:
         return known_sizes(self.keep(tensor.as_type(INT64)))
+
+    def strings(self, texts: Sequence[str]) -> Tensor:
+        return self.boundary.numbered(np.array(texts, object))
 
     def lower_graph(self, graph: Graph, inputs: Sequence[Tensor], counter: Var | None = None) -> list[Tensor]:
         outer = self.scope, self.node, self.branches, self.measured, self.constants, self.counters
