@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jitort.ir.errors import InvalidGraph
@@ -11,6 +11,7 @@ from jitort.ir.guards import require_equal
 from jitort.lower.contraction import matmul
 from jitort.lower.ops import activations
 from jitort.lower.ops.activations import gelu, swish
+from jitort.lower.ops.convolution import conv
 from jitort.lower.ops.elementwise import clip
 from jitort.lower.ops.products import gemm
 from jitort.lower.registry import Site, lowering
@@ -37,12 +38,12 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {  # ea
 
 @lowering("com.microsoft.Gelu", "com.microsoft.BiasGelu")
 def bias_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return gelu(plus(x, bias))
+    return gelu(_plus(x, bias))
 
 
 @lowering("com.microsoft.FastGelu")
 def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return gelu(plus(x, bias), approximate="tanh")
+    return gelu(_plus(x, bias), approximate="tanh")
 
 
 @lowering("com.microsoft.QuickGelu")
@@ -52,7 +53,7 @@ def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
 
 @lowering("com.microsoft.BiasSplitGelu")
 def bias_split_gelu(x: Tensor, bias: Tensor) -> Tensor:
-    x, half = plus(x, bias), x.shape[-1] // 2
+    x, half = _plus(x, bias), x.shape[-1] // 2
     require_equal(2 * half, x.shape[-1], "the last axis of the shape {} cannot be halved", x.shape)
     return x.slice(-1, 0, half) * gelu(x.slice(-1, half, half))
 
@@ -77,13 +78,32 @@ def fused_mat_mul(
 
 
 @lowering("com.microsoft.FusedGemm")
-def fused_gemm(a: Tensor, b: Tensor, c: Tensor | None = None, *, activation: str = "", **attributes: Any) -> Tensor:
+def fused_gemm(
+    a: Tensor, b: Tensor, c: Tensor | None = None, *, activation: str = "", site: Site, **attributes: Any
+) -> Tensor:
     function, names = _activation(activation)
     given = {name: attributes.pop(f"activation_{name}", None) for name in ("alpha", "beta", "gamma")}
-    return function(gemm(a, b, c, **attributes), **{name: given[name] for name in names if given.get(name) is not None})
+    parameters = {name: given[name] for name in names if given.get(name) is not None}
+    return function(gemm(a, b, c, site=site, **attributes), **parameters)
 
 
-def plus(x: Tensor, addend: Tensor | None) -> Tensor:
+@lowering("com.microsoft.FusedConv")
+def fused_conv(
+    x: Tensor,
+    w: Tensor,
+    b: Tensor | None = None,
+    residual: Tensor | None = None,
+    *,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+    site: Site,
+    **attributes: Any,
+) -> Tensor:
+    function, names = _activation(activation)
+    return function(_plus(conv(x, w, b, site=site, **attributes), residual), **dict(zip(names, activation_params)))
+
+
+def _plus(x: Tensor, addend: Tensor | None) -> Tensor:
     return x if addend is None else x + addend.broadcast_to(x.shape)
 
 
