@@ -148,7 +148,8 @@ def _run(
     with b.branch(shared.value):
         chunk = b.let((end - first - 1) / (threads * _CHUNKS_FOR_A_THREAD) + 1)
         chunks = b.let((end - first - 1) / chunk + 1)
-        for word, value in zip(_Job, (kernel, arguments, first, end, chunk, chunks, *scratch, 0), strict=True):
+        job: list[Scalar] = [kernel, arguments, first, end, chunk, chunks, *scratch, 0]
+        for word, value in zip(_Job, job, strict=True):
             b.store(pool[word], value)
         b.store(pool[PoolWord.UNFINISHED], chunks)
         b.let(pool.atomic("xchg", PoolWord.TICKETS, chunks))

@@ -45,8 +45,9 @@ class Emitter:
             case Assign():
                 register = statement.register
                 value = self.f.splat(self.expr(statement.value), register.lanes)
-                masked = self.mask is not None and register in self.bound and register.lanes > 1
-                self.bound[register] = self.f.select(self.mask, value, self.bound[register]) if masked else value
+                if self.mask is not None and register in self.bound and register.lanes > 1:
+                    value = self.f.select(self.mask, value, self.bound[register])
+                self.bound[register] = value
             case Prefetch():
                 hints = [literal(number, "i32") for number in (0, 2, 1)]  # to read, into L2, data
                 address = self.f.convert("inttoptr", self.expr(statement.address), "ptr")

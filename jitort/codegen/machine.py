@@ -12,7 +12,8 @@ from jitort.ir.target import Target
 
 def module_text(functions: Iterable[str], declarations: Iterable[str], target: Target) -> str:
     bits = 8 * target.vector_bytes
-    attributes = f'attributes #0 = {{ nounwind null_pointer_is_valid "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}'
+    widths = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+    attributes = f"attributes #0 = {{ nounwind null_pointer_is_valid {widths} }}"
     return "\n\n".join([*functions, "\n".join(declarations), attributes]) + "\n"
 
 

@@ -42,7 +42,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "fma": lambda a, b, c: (np.float64(a) * b + c).astype(a.dtype) if a.dtype.kind == "f" else a * b + c,
     "select": np.where,
 }
-_REDUCTIONS = {
+_REDUCTIONS: dict[str, Any] = {
     "add": np.add,
     "mul": np.multiply,
     **{op: OPERATIONS[op] for op in ("min", "max", "larger", "and", "or")},
@@ -192,7 +192,8 @@ class _Evaluation:
         steps = [[sizes.stride(i, var) for var in self.variables] for i in index]
         in_range = all(low >= 0 and high < n for (low, high), n in zip(map(sizes.bounds, index), array.shape))
         if in_range and all(isinstance(step, int) for row in steps for step in row):  # A view: nothing is copied.
-            corner = array[(*[slice(sizes.estimate(i), None) for i in index], ...)]
+            starts: Any = (*[slice(sizes.estimate(i), None) for i in index], ...)
+            corner = array[starts]
             strides = np.array(array.strides, np.int64) @ np.array(steps, np.int64).reshape(
                 len(index), len(self.extents)
             )

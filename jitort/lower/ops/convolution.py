@@ -1,4 +1,4 @@
-"""Convolutions. With channels last, each is a matrix product over shifted rows, and nothing is copied but for padding."""
+"""Convolutions. With channels last, each is a matrix product over shifted rows, and only padding is copied."""
 
 from __future__ import annotations
 
