@@ -2,6 +2,7 @@
 
 from jitort.api import InferenceSession
 from jitort.ir.errors import Error, Fail, InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile, NotImplemented
+from jitort.runtime.entropy import set_seed
 from jitort.runtime.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from jitort.runtime.program import CacheInfo
 from jitort.runtime.signature import ModelMetadata, NodeArg
@@ -23,4 +24,5 @@ __all__ = [
     "NotImplemented",
     "RunOptions",
     "SessionOptions",
+    "set_seed",
 ]

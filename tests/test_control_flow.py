@@ -83,7 +83,8 @@ def test_nested_loops(host_trips):
         """y, rows = Loop(n, "", x) <body = b (int64 i, bool go, v) => (bool more, w, inner) {
             more = Identity(go)  shift = Cast<to=1>(i)
             w, inner = Loop(n, "", v) <body = c (int64 j, bool on, u) => (bool again, t, s) {
-                again = Identity(on)  scale = Cast<to=1>(j)  a = Mul(x, scale)  s = Add(a, shift)  t = Sub(s, u) }> }>""",
+                again = Identity(on)  scale = Cast<to=1>(j)  a = Mul(x, scale)
+                s = Add(a, shift)  t = Sub(s, u) }> }>""",
         {"x": rand(4), "n": i64(3)},
         "y rows",
     )
@@ -104,7 +105,8 @@ def test_if_within_a_native_loop(host_trips):
     agrees(
         """y = Loop(n, "", x) <body = b (int64 i, bool go, v) => (bool more, w) {
             more = Identity(go)  total = ReduceSum<keepdims=0>(v)  large = Greater(total, nought)
-            w = If(large) <then_branch = t () => (p) { p = Sub(v, step) }, else_branch = e () => (q) { q = Abs(v) }> }>""",
+            w = If(large) <then_branch = t () => (p) { p = Sub(v, step) },
+                           else_branch = e () => (q) { q = Abs(v) }> }>""",
         {"x": rand(5), "n": i64(7)},
         nought=np.float32(0),
         step=np.float32(0.7),
@@ -135,7 +137,7 @@ def test_body_that_never_runs_does_not_fail():
     )
     cases = (2, True, 2), (0, True, 1), (3, False, 1), (-1, True, 5)
     agrees_on_each(proto, *[{"n": i64(n), "go": np.array(go), "x": rand(size)} for n, go, size in cases])
-    with pytest.raises(Exception, match="Gather|Reshape"):
+    with pytest.raises(Exception, match=r"Gather|Reshape"):
         session(proto).run(None, {"n": i64(1), "go": TRUE, "x": rand(1)})
 
 
@@ -197,7 +199,8 @@ def test_loop_carries_a_sequence():
 @pytest.mark.parametrize("step", ["w = Neg(v)", "s = SequenceConstruct(v)  w = ConcatFromSequence<axis=0>(s)"])
 def test_endless_loop_can_be_terminated(step):
     nodes = (
-        f"""y = Loop(n, "", x) <body = b (int64 i, bool go, v) => (bool more, w) {{ more = Identity(go)  {step} }}>"""
+        f"""y = Loop(n, "", x) <body = b (int64 i, bool go, v) => (bool more, w) {{
+        more = Identity(go)  {step} }}>"""
     )
     feeds, options = {"x": rand(2), "n": i64(1)}, jitort.RunOptions()
     opened = session(model_for(nodes, feeds))

@@ -18,7 +18,7 @@ def test_distributions(dtype):
     nodes = "u = RandomUniformLike<seed=1.0>(x)  n = RandomNormalLike<mean=1.0, scale=2.0, seed=2.0>(x)"
     uniform, normal = draw(nodes, "u n", x=np.zeros(MANY, dtype))
     assert uniform.dtype == normal.dtype == dtype
-    assert 0 <= uniform.min() and uniform.max() < 1
+    assert uniform.min() >= 0 and uniform.max() < 1
     levels = [0.02275, 0.15866, 0.5, 0.84134, 0.97725]
     np.testing.assert_allclose(np.quantile(uniform.astype(float), levels), levels, atol=0.01)
     np.testing.assert_allclose(np.quantile(normal.astype(float), levels), [-3, -1, 1, 3, 5], atol=0.07)

@@ -16,7 +16,7 @@ Side = Callable[[], list[Tensor]]
 
 
 def either(condition: Tensor, then: Side, otherwise: Side, *, guards: Guards) -> list[Tensor]:
-    """The results of the side that the condition picks. Raises NeedsData if a side might fail, or their shapes differ."""
+    """The results of the side that the condition picks. Raises NeedsData if a side might fail, or shapes differ."""
     start, known = next(sizes.serials), set(guards.facts)
     try:
         first, second = then(), otherwise()

@@ -9,7 +9,7 @@ import numpy as np
 from jitort.ir.abi import DONE, FUEL, PAUSED, WorkspaceWord
 from jitort.ir.dtypes import STRING
 from jitort.ir.errors import Fail
-from jitort.ir.program import Entry, HostStep
+from jitort.ir.program import ENTROPY, Entry, HostStep
 from jitort.runtime.linker import Driver
 from jitort.runtime.memory import Arenas
 from jitort.runtime.options import RunOptions
@@ -41,10 +41,13 @@ class Executor:
 
     def finish(self, junction: Junction, plan: Plan, values: dict[str, Any]) -> dict[str, Any]:
         """Run from this plan to the end. It takes over `values`, and returns at least the wanted ones."""
+        entropy = None  # One for all stages, since a later one may compute a value again.
         while True:
             if self.options.terminate:
                 self.check()
             linked = plan.linked
+            if linked.is_random:
+                values[ENTROPY] = entropy = self.program.entropy.draw() if entropy is None else entropy
             self._run_native(plan, values)
             for step in linked.stage.host_steps:
                 self._run_on_host(step, junction.entry, values)

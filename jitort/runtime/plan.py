@@ -11,7 +11,7 @@ import numpy as np
 from jitort.ir import dtypes
 from jitort.ir.abi import PlanWord, WorkspaceWord
 from jitort.ir.errors import BY_CODE, Error, Fail
-from jitort.ir.program import Instruction, Stage
+from jitort.ir.program import ENTROPY, Instruction, Stage
 from jitort.runtime.formulas import Formulas, Sizes
 from jitort.runtime.linker import Library
 from jitort.runtime.memory import address_of, aligned, round_up
@@ -32,6 +32,7 @@ class LinkedStage:
         self.types = tuple(dtypes.BY_NAME[result.dtype] for result in stage.results)
         self.calls = {call.line: call for call in stage.calls}
         self.is_native = any(word != Instruction.STOP for word in stage.script)
+        self.is_random = ENTROPY in stage.inputs
         self.has_strings = dtypes.STRING in self.types or any(
             kind.startswith("object") for name, kind in stage.kinds if name in stage.inputs
         )

@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from jitort.ir.errors import Fail
 from jitort.ir.program import Entry, Stage
+from jitort.runtime.entropy import Entropy
 from jitort.runtime.locks import COMPILING
 from jitort.runtime.plan import LinkedStage, Plan
 from jitort.runtime.store import MemoryStore
@@ -71,6 +72,7 @@ class Program:
         self._compile, self._store, self._threads = compile, store, threads
         self._junctions: dict[Entry, Junction] = {}
         self._compilations = 0
+        self.entropy = Entropy()
 
     def junction(self, entry: Entry) -> Junction:
         return self._junctions.get(entry) or self._junctions.setdefault(entry, Junction(entry))

@@ -32,14 +32,15 @@ Way = tuple[int, int]  # an axis, and the step along it
 
 
 @lowering("Loop", opaque=True)
-def loop(*inputs: Tensor | Opaque | None, body: Graph, site: Site) -> list[Tensor]:
-    limit, condition, *initial = *inputs, *[None] * (2 - len(inputs))
+def loop(
+    limit: Tensor | None = None, condition: Tensor | None = None, *initial: Tensor | Opaque, body: Graph, site: Site
+) -> list[Tensor]:
     on_host = site.on_host_with(body, empty=_empty_stacks(body.outputs[1 + len(initial) :]))
     values = _tensors(initial, on_host)
-    trips = known_size(limit) if isinstance(limit, Tensor) else _ENDLESS
-    if not trips > 0 or (isinstance(condition, Tensor) and equal(known_size(condition), 0)):
+    trips = _ENDLESS if limit is None else known_size(limit)
+    if not trips > 0 or (condition is not None and equal(known_size(condition), 0)):
         raise on_host
-    go = full(condition.shape if isinstance(condition, Tensor) else (), True, BOOL)
+    go = full(() if condition is None else condition.shape, True, BOOL)
     with _or_else(on_host):
         trial = _Trips(site, body, trips, values)
         more = trial.lower_loop_body(go)

@@ -113,7 +113,7 @@ def _key(site: Site, seed: float | None, stream: int) -> Tensor:
     if seed is None:
         origin = [site.entropy[0], const(site.node.number, UINT64)]
     else:
-        origin = [const(*struct.unpack("<Q", struct.pack("<d", seed)), UINT64)]
+        origin = [const(int.from_bytes(struct.pack(">d", seed)), UINT64)]
     key = const(stream, UINT64)
     for part in *origin, site.entropy[1], *[as_expr(counter, UINT64) for counter in site.counters]:
         key = _scrambled(key + _GOLDEN) ^ part

@@ -1,4 +1,4 @@
-"""Loops that are driven from Python, because their shapes change or their bodies need the host. The body is compiled."""
+"""Loops that are driven from Python, because their shapes change or their bodies need the host."""
 
 from __future__ import annotations
 

@@ -51,8 +51,8 @@ def _translate(token: str) -> str:
         raise ValueError(f"RE2 has no {token}")
     if token.startswith("[") and len(token) > 1:
         opening = "[^" if token.startswith("[^") else "["
-        members = _MEMBER.findall(token[len(opening) : -1])
-        return opening + "".join(_class(member) or _literal(member, "[]&~|") for member in members) + "]"
+        listed = _MEMBER.findall(token[len(opening) : -1])
+        return opening + "".join(_class(member) or _literal(member, "[]&~|") for member in listed) + "]"
     return f"[{members}]" if (members := _class(token)) else _literal(token, "")
 
 

@@ -54,7 +54,7 @@ def string_concat(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 @host_operator("StringSplit")
 def string_split(x: np.ndarray, *, delimiter: str = "", maxsplit: int = -1) -> tuple[np.ndarray, np.ndarray]:
-    rows = [text.split(delimiter or None, maxsplit) if text else [] for text in x.flat]
+    rows: list[list[str]] = [text.split(delimiter or None, maxsplit) if text else [] for text in x.flat]
     counts = np.array([len(row) for row in rows], np.int64)
     parts = np.full((x.size, counts.max(initial=0)), "", object)
     for number, row in enumerate(rows):
