@@ -6,7 +6,9 @@ It interprets the operators' own lowerings: no operator has a second definition 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,7 +16,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from jitort.ir import sizes
-from jitort.ir.dtypes import BOOL, INT64
+from jitort.ir.dtypes import BOOL, INT64, DType
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Expr, identity
 from jitort.ir.guards import equal, pin, require
@@ -24,6 +26,7 @@ from jitort.lower.tensor import Computed, Input, Tensor
 
 MOST_KNOWN = 4096  # elements of one tensor
 _MOST_REDUCED = 64
+_ROUNDINGS = "floor", "ceil", "trunc"
 
 Sizes = Tensor | Sequence[int] | int  # an input, or the attribute that it was in an older operator set
 
@@ -61,7 +64,10 @@ def known_floats(values: Tensor | Sequence[float]) -> list[float]:
         return list(values)
     if isinstance(values, Input) and values.dtype.is_float:
         return [float(values.peek(position)) for position in range(pin(values.size))]  # type: ignore[arg-type]
-    return [float(pin(element) if isinstance(element, Symbolic) else element) for element in _all(values, True)]
+    elements = _all(values, True)
+    if any(isinstance(element, _Ratio) for element in elements):
+        raise NeedsData
+    return [float(pin(element) if isinstance(element, Symbolic) else element) for element in elements]
 
 
 def evident_sizes(tensor: Tensor) -> list[Size] | None:
@@ -72,6 +78,24 @@ def evident_sizes(tensor: Tensor) -> list[Size] | None:
         return _all(tensor, False)
     except NeedsData:
         return None
+
+
+@dataclass(frozen=True)
+class _Ratio:
+    """The float nearest to `top / bottom`, where `bottom` is positive and `top` is small enough to be exact."""
+
+    top: Size
+    bottom: Size
+
+    @classmethod
+    def exactly(cls, value: Any) -> _Ratio:
+        if isinstance(value, Symbolic):
+            return cls(value, 1)
+        if not isinstance(value, _Ratio) and math.isfinite(value):
+            return cls(*value.as_integer_ratio())
+        if isinstance(value, _Ratio) and isinstance(value.bottom, int) and value.bottom.bit_count() == 1:
+            return value
+        raise NeedsData
 
 
 class _Pending(Exception):
@@ -110,16 +134,25 @@ def _element(tensor: Tensor, index: tuple[int, ...], may_guard: bool) -> Any:
     if not tensor.over:
         return _Interpreter(outer, may_guard).expr(tensor.body)
     extents = [var.extent for var in tensor.over if isinstance(var.extent, int)]
-    if len(extents) < len(tensor.over) or np.prod(extents, dtype=float) > _MOST_REDUCED:
-        raise NeedsData
+    if len(extents) < len(tensor.over) or np.prod(extents, dtype=float) > _MOST_REDUCED or _reads_input(tensor):
+        raise NeedsData  # A count of fed values would otherwise guard on each of them.
     points = [outer | dict(zip(tensor.over, point)) for point in itertools.product(*map(range, extents))]
     start, combine = identity(tensor.combiner, tensor.dtype), _Interpreter(outer, may_guard).operation
     found = [_Interpreter(point, may_guard).expr(tensor.body) for point in points] or [start.subject]
     return reduce(lambda a, b: combine(tensor.combiner, [start, start], [a, b]), found)
 
 
+def _reads_input(tensor: Tensor) -> bool:
+    found, pending = {tensor}, [tensor]
+    while pending and not isinstance(pending[-1], Input):
+        fresh = [source for source in pending.pop().sources if source not in found]
+        found.update(fresh)
+        pending += fresh
+    return bool(pending)
+
+
 class _Interpreter:
-    """One element. A value is a Python number or, for an integer, a symbolic size."""
+    """One element. A value is a Python number, a symbolic size if it is whole, or else a ratio of sizes."""
 
     def __init__(self, index: dict[Any, int], may_guard: bool) -> None:
         self.index, self.may_guard = index, may_guard
@@ -183,11 +216,20 @@ class _Interpreter:
 
     def cast(self, expr: Expr, value: Any) -> Any:
         dtype = expr.dtype
+        if isinstance(value, _Ratio):
+            if not dtype.is_integer:
+                exact = _Ratio.exactly(value)
+                return self.cast(expr, exact.top) if dtype is BOOL else self.ratio(exact.top, exact.bottom, dtype)
+            value = self.rounded("trunc", value)
         if not isinstance(value, Symbolic):
             with np.errstate(all="ignore"):
                 return np.array(value, expr.args[0].dtype.numpy).astype(dtype.numpy).item()
         if dtype is BOOL:
             return not self.equal(value, 0)
+        return self.fitting(value, dtype)
+
+    def fitting(self, value: Size, dtype: DType) -> Size:
+        """The value, provided that the type holds it without rounding or wrapping around."""
         limit = (1 << 24 if dtype.bits == 32 else 1 << 53) if dtype.is_float else int(dtype.highest)  # exact so far
         fits = dtype is INT64 or (self.truth(value <= limit) and self.truth(value >= max(-limit, dtype.lowest)))
         if not fits:
@@ -195,18 +237,18 @@ class _Interpreter:
         return value
 
     def operation(self, op: str, operands: Sequence[Expr], args: list[Any]) -> Any:
-        if op in folding.OPERATIONS and not any(isinstance(arg, Symbolic) for arg in args):
+        if op in folding.OPERATIONS and not any(isinstance(arg, Symbolic | _Ratio) for arg in args):
             with np.errstate(all="ignore"):
                 arrays = [np.array(arg, operand.dtype.numpy) for arg, operand in zip(args, operands)]
                 return folding.OPERATIONS[op](*arrays).item()
-        if op in ("floor", "ceil", "trunc", "rint"):
-            return args[0]
+        if operands[0].dtype.is_float:
+            return self.float_operation(op, operands[0].dtype, args)
         if operands[0].dtype.kind != "i" or operands[0].dtype.bits < 32:
-            raise NeedsData  # It might round, or wrap around.
+            raise NeedsData  # It might wrap around.
         a, b = args[0], args[-1]
         match op:
             case "add" | "sub" | "mul" | "neg":
-                return folding.OPERATIONS[op](*args)
+                return self.fitting(folding.OPERATIONS[op](*args), operands[0].dtype)
             case "min" | "max":
                 return sizes.compound(op, a, b)
             case "abs":
@@ -218,3 +260,40 @@ class _Interpreter:
             case "div" | "rem" if self.truth(a >= 0) and self.truth(b > 0):
                 return a // b if op == "div" else a % b
         raise NeedsData
+
+    def float_operation(self, op: str, dtype: DType, args: list[Any]) -> Any:
+        if op in (*_ROUNDINGS, "rint") and isinstance(args[0], Symbolic):
+            return args[0]
+        if op in _ROUNDINGS:
+            return self.rounded(op, args[0])
+        a, b = _Ratio.exactly(args[0]), _Ratio.exactly(args[-1])
+        left, right, bottom = a.top * b.bottom, b.top * a.bottom, a.bottom * b.bottom
+        match op:
+            case "add" | "sub":
+                return self.ratio(folding.OPERATIONS[op](left, right), bottom, dtype)
+            case "neg":
+                return self.ratio(-a.top, a.bottom, dtype)
+            case "mul":
+                return self.ratio(a.top * b.top, bottom, dtype)
+            case "div" if self.truth(right > 0):
+                return self.ratio(left, right, dtype)
+            case "min" | "max":
+                return self.ratio(sizes.compound(op, left, right), bottom, dtype)
+            case "lt" | "le":
+                return self.truth(left < right if op == "lt" else left <= right)
+            case "eq" | "ne":
+                return self.equal(left, right) == (op == "eq")
+        raise NeedsData
+
+    def ratio(self, top: Size, bottom: Size, dtype: DType) -> Any:
+        self.fitting(2 * top, dtype)  # With a bit to spare, a quotient never rounds to a whole number.
+        if isinstance(top, int) and isinstance(bottom, int):
+            return float(dtype.numpy.type(top / bottom))
+        whole = top // bottom
+        if whole * bottom != top:
+            return _Ratio(top, bottom)
+        return float(whole) if isinstance(whole, int) else whole
+
+    def rounded(self, op: str, value: _Ratio) -> Size:
+        down = op == "floor" or (op == "trunc" and self.truth(value.top >= 0))
+        return value.top // value.bottom if down else sizes.ceil_div(value.top, value.bottom)
