@@ -130,6 +130,8 @@ def rounded(value: Expr, dtype: DType, saturate: bool = False, mode: str = "near
     Integers wrap around. Floats go to the nearest, and on a tie to the even one; only float8e8m0 has other modes.
     """
     if dtype.is_integer:
+        if value.dtype.is_float:  # The standard leaves a float that is out of range undefined. ml_dtypes gives 0.
+            value = where((value > dtype.lowest - 1) & (value < dtype.highest + 1), value, 0)
         return _wrapped(value, dtype)
     value = _as_float32(value)
     if dtype is FLOAT8E8M0:
@@ -156,7 +158,7 @@ def _signed(size: Expr, sign: Expr) -> Expr:
 
 def _wrapped(value: Expr, dtype: DType) -> Expr:
     spare = 8 - dtype.bits
-    return (value.cast(INT32) if value.dtype.is_float else value).cast(dtype.wide) << spare >> spare
+    return value.cast(dtype.wide) << spare >> spare
 
 
 def _as_float32(value: Expr) -> Expr:

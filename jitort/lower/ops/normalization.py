@@ -9,7 +9,7 @@ from jitort.ir.expr import as_expr, exp, fma, log, sqrt, where
 from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import product
 from jitort.lower.ops.casts import type_with_code
-from jitort.lower.ops.elementwise import power
+from jitort.lower.ops.elementwise import log1p, power
 from jitort.lower.ops.reductions import arg_max
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, compute, full, reduction
@@ -27,7 +27,10 @@ def softmax(x: Tensor, *, axis: int | Sequence[int] = -1) -> Tensor:
 @lowering("LogSoftmax", since=13)
 def log_softmax(x: Tensor, *, axis: int | Sequence[int] = -1) -> Tensor:
     shifted = _below_zero(x, axis)
-    return shifted - log(exp(shifted).sum(axis, keepdims=True))
+    # The largest term is 1. It stays out of the sum, in which it would swamp terms that are all tiny.
+    is_peak = shifted.eq(0)
+    ties = is_peak.as_type(x.dtype).sum(axis, keepdims=True) - 1
+    return shifted - log1p(where(is_peak, 0, exp(shifted)).sum(axis, keepdims=True) + ties)
 
 
 def _below_zero(x: Tensor, axis: int | Sequence[int]) -> Tensor:
