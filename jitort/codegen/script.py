@@ -50,6 +50,7 @@ class _Writer:
         self.calls: list[Call] = []
         self.scratch: list[Formula] = []
         self.lives: dict[Buffer, arena.Life] = {}
+        self.ended_loops: list[range] = []
 
     def steps(self, steps: list[Step]) -> None:
         for step in steps:
@@ -63,7 +64,9 @@ class _Writer:
         if buffer in self.flow.inputs or buffer in self.flow.results:
             return _Slot("arrays", buffer)
         now = len(self.words)
-        self.lives[buffer] = self.lives.get(buffer, (now, now))[0], now
+        first, _ = self.lives.get(buffer, (now, now))
+        # What is read after the loop that wrote it must survive the beginning of every later trip.
+        self.lives[buffer] = min([first, *[loop.start for loop in self.ended_loops if first in loop]]), now
         return _Slot("blocks", buffer)
 
     def launch(self, launch: Launch) -> None:
@@ -88,6 +91,7 @@ class _Writer:
         self.steps(loop.body)
         self.words += [Instruction.NEXT, counter, start]
         self.words[start + 4] = len(self.words)
+        self.ended_loops.append(range(start, len(self.words)))
         for buffer, (first, last) in self.lives.items():
             if first < start <= last:  # The next trip needs it too.
                 self.lives[buffer] = first, len(self.words) - 1
