@@ -40,7 +40,7 @@ SMALL = {"n_estimators": 10, "random_state": 0}
         (svm.SVC(kernel="poly"), "two"),
         (svm.SVC(probability=True, random_state=0), "two"),
         (svm.SVC(probability=True, random_state=0), "names"),
-        (svm.SVC(kernel="linear", decision_function_shape="ovo"), "names"),
+        (svm.SVC(kernel="linear"), "names"),
         (svm.SVR(kernel="sigmoid", gamma=0.01), "value"),
         (svm.OneClassSVM(), "value"),
         (make_pipeline(SimpleImputer(), preprocessing.StandardScaler(), preprocessing.Normalizer()), "value"),

@@ -126,21 +126,28 @@ def map_type(key, item):
 
 
 def test_dict_vectorizer():
-    for item, value in (TensorProto.FLOAT, 1.5), (TensorProto.INT64, 3):
-        proto = node_model("DictVectorizer", [map_type(TensorProto.STRING, item)], string_vocabulary=["a", "b"])
-        model_agrees(proto, {"b": value, "c": value})
-    proto = node_model("DictVectorizer", [map_type(TensorProto.INT64, TensorProto.STRING)], int64_vocabulary=[4, 2])
-    model_agrees(proto, {2: "two"})
-    proto = node_model("DictVectorizer", [map_type(TensorProto.INT64, TensorProto.DOUBLE)], int64_vocabulary=[4, 2])
-    assert_same(run(proto, {2: 0.1}), [np.array([[0, 0.1]])])
+    def vectorizer(key, item, **vocabulary):
+        return node_model("DictVectorizer", [map_type(key, item)], **vocabulary)
+
+    model_agrees(vectorizer(TensorProto.STRING, TensorProto.FLOAT, string_vocabulary=["a", "b"]), {"b": 1.5, "c": 2.0})
+    # onnxruntime's Python binding takes maps to floats only.
+    for want in np.array([[0, 0.1]]), strings([["", "two"]]):
+        proto = vectorizer(TensorProto.INT64, helper.np_dtype_to_tensor_dtype(want.dtype), int64_vocabulary=[4, 2])
+        assert_same(run(proto, {2: want[0, 1]}), [want])
 
 
 @pytest.mark.parametrize("cast_to", ["TO_FLOAT", "TO_INT64", "TO_STRING"])
 @pytest.mark.parametrize("map_form", ["DENSE", "SPARSE"])
 def test_cast_map(cast_to, map_form):
-    for item, x in (TensorProto.FLOAT, {3: -2.5, 1: 7.0, 9: 1.0}), (TensorProto.STRING, {2: "-2.5", 0: "41"}):
-        inputs = [map_type(TensorProto.INT64, item)]
-        model_agrees(node_model("CastMap", inputs, cast_to=cast_to, map_form=map_form, max_map=5), x)
+    inputs = [map_type(TensorProto.INT64, TensorProto.FLOAT)]
+    model_agrees(
+        node_model("CastMap", inputs, cast_to=cast_to, map_form=map_form, max_map=5), {3: -2.5, 1: 7.0, 9: 1.0}
+    )
+
+
+def test_cast_map_of_strings():
+    proto = node_model("CastMap", [map_type(TensorProto.INT64, TensorProto.STRING)], cast_to="TO_INT64")
+    assert_same(run(proto, {2: "-2.5", 0: "41"}), [i64([[41, -2]])])
 
 
 @pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])

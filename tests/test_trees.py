@@ -69,7 +69,7 @@ def test_thresholds_that_only_doubles_tell_apart():
 @pytest.mark.parametrize(("targets", "votes"), [(1, 1), (3, 2), (19, 19), (19, 2)])
 def test_aggregates_of_dense_and_sparse_leaves(aggregate, targets, votes):
     x, lists = samples(40), forest(targets=range(targets), votes=votes)
-    base = np.linspace(1, 2, targets).tolist()
+    base = np.linspace(1, 2, targets).tolist() if votes == targets else None  # onnxruntime skips it without a vote.
     model_agrees(regressor(x, targets, aggregate_function=aggregate, base_values=base, **lists), x)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32
 from jitort.ir.errors import InvalidArgument, InvalidGraph
-from jitort.ir.expr import Complaint, as_index, check, sqrt, where
+from jitort.ir.expr import Complaint, as_index, check, lift, sqrt, where
 from jitort.ir.guards import require, require_equal
 from jitort.lower.ops.ml.scores import as_rows
 from jitort.lower.registry import lowering
@@ -62,11 +62,11 @@ def imputer(
 
 @lowering("ai.onnx.ml.ArrayFeatureExtractor")
 def array_feature_extractor(x: Tensor, indices: Tensor) -> Tensor:
-    x = x.unsqueeze(0) if x.rank == 1 else x
-    before, extent, _ = x.around(-1)
+    rows = x.unsqueeze(0) if x.rank == 1 else x
+    before, extent, _ = rows.around(-1)
     flat, complaint = indices.reshape(indices.size), Complaint("an index is out of range for the last axis")
-    valid = flat.lift(lambda index: check((index >= 0) & (index < extent), index, complaint), flat)
-    return compute((*before, flat.size), lambda *i: x[*i[:-1], as_index(valid[i[-1]])]).as_type(x.type)
+    valid = lift(lambda index: check((index >= 0) & (index < extent), index, complaint), flat)
+    return compute((*before, flat.size), lambda *i: rows[*i[:-1], as_index(valid[i[-1]])]).as_type(x.type)
 
 
 @lowering("ai.onnx.ml.FeatureVectorizer")

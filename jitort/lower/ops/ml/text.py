@@ -10,7 +10,7 @@ import numpy as np
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32
 from jitort.ir.errors import InvalidGraph
-from jitort.ir.expr import as_expr, as_index, where
+from jitort.ir.expr import as_expr, as_index, when
 from jitort.lower.ops.ml.encoders import positions_of
 from jitort.lower.ops.ml.keys import Table
 from jitort.lower.ops.ml.scores import as_rows, floats
@@ -26,7 +26,8 @@ class _Trie:
     """Every prefix of an n-gram. Prefix n has the key `(its parent + 1) * radix + its last word`, with words from 1."""
 
     keys: np.ndarray
-    columns: np.ndarray  # where each prefix is counted, or -1
+    ngrams: np.ndarray  # the number of the n-gram that each prefix is, or -1
+    count: int  # of n-grams
     radix: int
     depth: int
 
@@ -55,34 +56,28 @@ def tf_idf_vectorizer(
     pool = pool_strings or pool_int64s
     numbers = {word: number for number, word in enumerate(dict.fromkeys(pool), 1)}
     numbered = np.array([numbers[word] for word in pool], np.int64)
-    trie = _trie(numbered, ngram_counts, np.array(ngram_indexes), range(min_gram_length, max_gram_length + 1))
+    trie = _trie(numbered, ngram_counts, range(min_gram_length, max_gram_length + 1))
+    if trie.count != len(ngram_indexes) or len(weights) not in (0, trie.count):
+        raise InvalidGraph(f"ngram_indexes and weights must have a value for each of the {trie.count} n-grams")
 
-    vocabulary = np.array(list(numbers), object if pool_strings else np.int64)
-    words = positions_of(site, vocabulary, as_rows(x.unsqueeze(0) if x.rank == 0 else x)) + 1
-    width = max(ngram_indexes) + 1
-    counts = _count(words.stored(), trie, max_skip_count, width)
-    if mode == "IDF":
-        counts = where(counts > 0, 1.0, 0.0)
-    if mode != "TF" and weights:
-        if len(weights) < width:
-            raise InvalidGraph(f"there are {len(weights)} weights for {width} output columns")
-        counts = counts * floats(weights[:width])
-    return counts if x.rank == 2 else counts.pick(0, 0)
+    words = positions_of(site, np.array(list(numbers), object if pool_strings else np.int64), x) + 1
+    rows = as_rows(words.unsqueeze(0) if x.rank == 0 else words).stored()
+    weighting = floats(weights if weights and mode != "TF" else np.ones(trie.count))
+    scores = _score(rows, trie, max_skip_count, np.array(ngram_indexes), weighting, once=mode == "IDF")
+    return scores if x.rank == 2 else scores.pick(0, 0)
 
 
-def _trie(pool: np.ndarray, starts: Sequence[int], columns: np.ndarray, lengths: range) -> _Trie:
+def _trie(pool: np.ndarray, starts: Sequence[int], lengths: range) -> _Trie:
     spans = np.diff([*starts, len(pool)])
     counts, left_over = np.divmod(spans, np.arange(1, len(spans) + 1))
     if not starts or starts[0] < 0 or (spans < 0).any() or left_over.any():
         raise InvalidGraph("ngram_counts does not cut the pool into whole n-grams")
-    if counts.sum() != len(columns):
-        raise InvalidGraph(f"the pool has {counts.sum()} n-grams, and ngram_indexes has {len(columns)}")
     length = np.repeat(np.arange(1, len(spans) + 1), counts)
     start = starts[0] + np.cumsum(length) - length
     length = np.where((length >= lengths.start) & (length < lengths.stop), length, 0)
 
-    radix, depth = int(pool.max()) + 1, int(length.max())
-    keys, prefix = np.zeros(0, np.int64), np.full(len(columns), -1)
+    radix, depth = int(pool.max(initial=0)) + 1, int(length.max(initial=0))
+    keys, prefix = np.zeros(0, np.int64), np.full(len(length), -1)
     for level in range(depth):
         longer = length > level
         level_keys, found = np.unique((prefix[longer] + 1) * radix + pool[start[longer] + level], return_inverse=True)
@@ -91,30 +86,31 @@ def _trie(pool: np.ndarray, starts: Sequence[int], columns: np.ndarray, lengths:
     ends = prefix[length > 0]
     if len(np.unique(ends)) < len(ends):
         raise InvalidGraph("the pool has the same n-gram twice")
-    counted_in = np.full(len(keys), -1)
-    counted_in[ends] = columns[length > 0]
-    return _Trie(keys, counted_in, radix, depth)
+    ngrams = np.full(len(keys), -1)
+    ngrams[ends] = np.flatnonzero(length)
+    return _Trie(keys, ngrams, len(length), radix, depth)
 
 
-def _count(words: Tensor, trie: _Trie, most_skipped: int, width: int) -> Tensor:
-    """How often each n-gram occurs in each row. Word 0 is in none of them."""
+def _score(words: Tensor, trie: _Trie, most_skipped: int, indexes: np.ndarray, weights: Tensor, once: bool) -> Tensor:
+    """Each n-gram's weight in its column, `once` or for each time that it occurs in the row. Word 0 is in none."""
     rows, length = words.shape
-    zeros = full((rows, width), 0, FLOAT32)
+    zeros = full((rows, int(indexes.max()) + 1), 0, FLOAT32)
     if not trie.depth:
         return zeros
-    prefixes, columns = Table(trie.keys), from_array(trie.columns)
+    prefixes, ngrams, columns = Table(trie.keys), from_array(trie.ngrams), from_array(indexes)
     strides = sizes.least(most_skipped + 1, length) if most_skipped and trie.depth > 1 else 1
     p = Procedure(tasks=(rows,), work=64 * words.size * strides)
-    (row,), counts = p.index, p.copy_of(zeros)
+    (row,), scores = p.index, p.copy_of(zeros)
     for skipped, start in p.loops((strides, length)):
         place, prefix, alive = p.register(start), p.register(-1), p.register(True)
         with p.repeat_while(alive.value & (place.value < length)):
-            p.assign(prefix, prefixes.position((prefix.value + 1) * trie.radix + words[row, as_index(place.value)]))
+            word = words[row, as_index(place.value)]
+            p.assign(prefix, when(word > 0, prefixes.position((prefix.value + 1) * trie.radix + word), -1))
             p.assign(alive, prefix.value >= 0)
-            with p.branch(alive.value):
-                column = p.let(columns[as_index(prefix.value)])
-                is_new = (place.value > start) | as_expr(skipped < 1)  # A single word is the same at every stride.
-                with p.branch((column >= 0) & is_new):
-                    p.store(counts[row, as_index(column)], counts[row, as_index(column)] + 1)
+            ngram = p.let(when(alive.value, ngrams[as_index(prefix.value)], -1))
+            is_new = (place.value > start) | as_expr(skipped < 1)  # A single word is the same at every stride.
+            with p.branch((ngram >= 0) & is_new):
+                score, weight = scores[row, as_index(columns[as_index(ngram)])], weights[as_index(ngram)]
+                p.store(score, weight if once else score + weight)
             p.increase(place, skipped + 1)
-    return p.results(counts)[0]
+    return p.results(scores)[0]
