@@ -181,6 +181,12 @@ def test_quantized_gemm():
     agrees_within_a_step(node.format(", sy, zy"), feeds, sy=f32(0.05), zy=np.uint8(100), **weights)
 
 
+def test_quantized_convolution_with_channels_last():
+    weights = {"s": f32(0.02), "z": np.uint8(128), "w": codes(4, 3, 2, 2), "sy": f32(0.13)}
+    node = "y = com.microsoft.QLinearConv<channels_last=1>(x, s, z, w, s, z, sy, z)"
+    agrees_within_a_step(node, {"x": codes(1, 5, 6, 3)}, **weights)
+
+
 def test_sixteen_bit_quantization():
     nodes = "q = com.microsoft.QuantizeLinear<axis=1>(x, s, z) y = com.microsoft.DequantizeLinear<axis=1>(q, s, z)"
     agrees(nodes, {"x": 100 * rand(4, 3)}, "q y", s=scales(3), z=np.array([1, -300, 0], np.int16))

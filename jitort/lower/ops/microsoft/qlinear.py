@@ -12,7 +12,7 @@ from jitort.ir.guards import require
 from jitort.lower.ops.activations import leaky_relu, sigmoid
 from jitort.lower.ops.normalization import flattening_softmax, softmax
 from jitort.lower.ops.pooling import average_pool, global_average_pool
-from jitort.lower.ops.quantization import dequantize_linear, matmul_integer, quantize_linear, quantized
+from jitort.lower.ops.quantization import dequantize_linear, matmul_integer, qlinear_conv, quantize_linear, quantized
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor
 from jitort.lower.views import concatenate
@@ -94,6 +94,14 @@ def qlinear_concat(y_scale: Tensor, y_zero_point: Tensor, *inputs: Tensor, axis:
         raise InvalidGraph("each tensor must come with its scale and its zero point")
     parts = [_real(*inputs[start : start + 3]) for start in range(0, len(inputs), 3)]
     return concatenate([_codes(part, y_zero_point.type, y_scale, y_zero_point) for part in parts], axis)
+
+
+@lowering("com.microsoft.QLinearConv")
+def qlinear_conv_in_either_layout(
+    x: Tensor, *inputs: Tensor, channels_last: int = 0, site: Site, **attributes: Any
+) -> Tensor:
+    y = qlinear_conv(x.move_axis(-1, 1) if channels_last else x, *inputs, site=site, **attributes)
+    return (y.move_axis(1, -1) if channels_last else y).as_type(y.type)
 
 
 @lowering("com.microsoft.QGemm")
