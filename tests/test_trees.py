@@ -182,3 +182,8 @@ def test_too_few_features_are_refused_in_any_call():
     ours.run(None, {"x0": x})
     with pytest.raises(InvalidArgument, match="feature 4, and the input has 4"):
         ours.run(None, {"x0": x[:, :4]})
+
+
+def test_a_forest_of_lone_leaves():
+    x = samples(3)
+    model_agrees(regressor(x, **forest(trees=1)), x)

@@ -13,6 +13,7 @@ the order of their trees, which gives the same bits for any batch and any number
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -21,7 +22,7 @@ import numpy as np
 from jitort.ir import sizes
 from jitort.ir.dtypes import INT64
 from jitort.ir.errors import InvalidArgument, InvalidGraph
-from jitort.ir.expr import Expr, as_index, const, where
+from jitort.ir.expr import Expr, as_index, where
 from jitort.ir.guards import require
 from jitort.ir.loops import Register
 from jitort.ir.sizes import Size
@@ -34,7 +35,7 @@ from jitort.lower.tensor import Tensor, from_array
 AGGREGATES = "AVERAGE", "SUM", "MIN", "MAX"  # in the order of their codes
 
 _GROUP = 8  # A step takes about 11 cycles and issues in under 2, and x86 has no registers for more walks.
-_BLIND_STEPS = 12  # Until this depth, asking whether all walks have ended costs more than it saves.
+_SHALLOW = 8  # Up to this mean depth, taking all steps costs less than asking whether every walk has ended.
 _MOST_BLOCK_ROWS = 128
 _MOST_TARGETS = 1 << 24
 
@@ -150,25 +151,24 @@ def _walk(target: Target, x: Tensor, forest: PackedTrees, leaves: _Leaves) -> Te
         for k in p.loop(leaves.width):
             p.store(scores[first + row, k], leaves.blank)
 
-    def step(row: Size, walks: list[Register]) -> None:
-        for walk in walks:
-            at = as_index(walk.value)
-            is_above = keys[row, as_index(words[at + COLUMN])] > words[at + THRESHOLD]
-            p.assign(walk, words[at + SUCCESSOR].cast(INT64) + is_above.cast(INT64))
-
-    def progress(walks: list[Register]) -> Expr:
-        return sum((walk.value for walk in walks), const(0, INT64))
-
+    is_shallow = forest.depths.sum() <= _SHALLOW * len(forest.depths)
     for group in p.loop(depths.size):
-        depth = p.let(depths[group])
         for row in p.loop(count):
             walks = [p.register(group * slot(_GROUP) + slot(tree)) for tree in range(_GROUP)]
-            for _ in p.loop(sizes.least(as_index(depth), _BLIND_STEPS)):
-                step(row, walks)
-            with p.branch(depth > _BLIND_STEPS):
-                before = p.register(-1)
-                with p.repeat_while(progress(walks) > before.value):
-                    p.assign(before, progress(walks))
-                    step(row, walks)
+            steps_left, goes_on = p.register(depths[group]), p.register(True)
+            with p.repeat_while(goes_on.value):
+                columns = [_step(p, words, keys, row, walk) for walk in walks]
+                if is_shallow:
+                    p.increase(steps_left, -1)
+                p.assign(goes_on, (steps_left.value if is_shallow else reduce(operator.or_, columns)) > 0)
             leaves.add(p, scores, first + row, [words[as_index(walk.value) + THRESHOLD] for walk in walks])
     return p.results(scores)[0]
+
+
+def _step(p: Procedure, words: Tensor, keys: Array, row: Size, walk: Register) -> Expr:
+    """Move the walk on. Returns the column that it read, which is 0 only at a leaf."""
+    at = as_index(walk.value)
+    column = p.let(words[at + COLUMN])
+    is_above = keys[row, as_index(column)] > words[at + THRESHOLD]
+    p.assign(walk, words[at + SUCCESSOR].cast(INT64) + is_above.cast(INT64))
+    return column

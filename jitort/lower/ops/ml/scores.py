@@ -86,8 +86,8 @@ def transformed(scores: Tensor, transform: str) -> Tensor:
 
 def both_classes(score: Tensor, transform: str, is_probability: bool) -> Tensor:
     """Two columns of transformed scores, from a vector that has those of the second class."""
-    other = 1 - score if is_probability and transform != "LOGISTIC" else -score
-    pair = compute((*score.shape, 2), lambda row, column: where(column >= 1, score[row], other[row]))
+    total = 1 if is_probability and transform != "LOGISTIC" else 0
+    pair = compute((*score.shape, 2), lambda row, column: where(column >= 1, score[row], total - score[row]))
     return pair if transform in ("SOFTMAX", "SOFTMAX_ZERO") else transformed(pair, transform)
 
 
