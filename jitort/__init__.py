@@ -1,19 +1,41 @@
 """jitort: a JIT compiler and runtime for ONNX models on CPUs."""
 
 from jitort.api import InferenceSession
+from jitort.compat import install_as_onnxruntime
 from jitort.ir.errors import Error, Fail, InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile, NotImplemented
+from jitort.runtime.allocators import Allocator, OrtArenaCfg
+from jitort.runtime.binding import IOBinding
+from jitort.runtime.devices import OrtAllocatorType, OrtDevice, OrtMemoryInfo, OrtMemType
 from jitort.runtime.entropy import set_seed
+from jitort.runtime.environment import (
+    create_and_register_allocator,
+    disable_telemetry_events,
+    enable_telemetry_events,
+    preload_dlls,
+    register_allocator,
+    set_global_thread_pool_sizes,
+    unregister_allocator,
+)
+from jitort.runtime.logs import set_default_logger_severity, set_default_logger_verbosity
 from jitort.runtime.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
+from jitort.runtime.prepacked import PrepackedWeightsContainer
 from jitort.runtime.program import CacheInfo
+from jitort.runtime.providers import get_all_providers, get_available_providers, get_device
 from jitort.runtime.signature import ModelMetadata, NodeArg
+from jitort.runtime.sparse import OrtSparseFormat, SparseTensor
+from jitort.runtime.streaming import Stream
+from jitort.runtime.values import OrtValue
+from jitort.version import __version__, get_build_info, get_version_string
 
 __all__ = [
+    "Allocator",
     "CacheInfo",
     "Error",
     "ExecutionMode",
     "ExecutionOrder",
     "Fail",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InvalidArgument",
     "InvalidGraph",
@@ -22,7 +44,33 @@ __all__ = [
     "NoSuchFile",
     "NodeArg",
     "NotImplemented",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtDevice",
+    "OrtMemType",
+    "OrtMemoryInfo",
+    "OrtSparseFormat",
+    "OrtValue",
+    "PrepackedWeightsContainer",
     "RunOptions",
     "SessionOptions",
+    "SparseTensor",
+    "Stream",
+    "__version__",
+    "create_and_register_allocator",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_build_info",
+    "get_device",
+    "get_version_string",
+    "install_as_onnxruntime",
+    "preload_dlls",
+    "register_allocator",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
     "set_seed",
+    "unregister_allocator",
 ]

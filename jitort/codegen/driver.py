@@ -29,6 +29,37 @@ _SPINS_BEFORE_YIELD = 2048
 _TUPLE_ITEMS = tuple.__basicsize__  # where a tuple keeps its items,
 _ARRAY_DATA = object.__basicsize__  # and a numpy array the address of its data
 
+# Each replaces only the bits for denormals: FTZ and DAZ in MXCSR, and FZ in FPCR.
+_FLUSH = {
+    "x86_64": f"""
+declare void @llvm.x86.sse.stmxcsr(ptr)
+declare void @llvm.x86.sse.ldmxcsr(ptr)
+define i64 @{abi.FLUSH}(i64 %mode) #0 {{
+  %slot = alloca i32
+  call void @llvm.x86.sse.stmxcsr(ptr %slot)
+  %old = load i32, ptr %slot
+  %kept = and i32 %old, {~0x8040}
+  %low = trunc i64 %mode to i32
+  %chosen = and i32 %low, {0x8040}
+  %new = or i32 %kept, %chosen
+  store i32 %new, ptr %slot
+  call void @llvm.x86.sse.ldmxcsr(ptr %slot)
+  %result = zext i32 %old to i64
+  ret i64 %result
+}}""",
+    "aarch64": f"""
+declare i64 @llvm.aarch64.get.fpcr()
+declare void @llvm.aarch64.set.fpcr(i64)
+define i64 @{abi.FLUSH}(i64 %mode) #0 {{
+  %old = call i64 @llvm.aarch64.get.fpcr()
+  %kept = and i64 %old, {~(1 << 24)}
+  %chosen = and i64 %mode, {1 << 24}
+  %new = or i64 %kept, %chosen
+  call void @llvm.aarch64.set.fpcr(i64 %new)
+  ret i64 %old
+}}""",
+}
+
 
 class _Job(IntEnum):
     FUNCTION, ARGUMENTS, FIRST, END, CHUNK, CHUNKS, SCRATCH, SCRATCH_STRIDE, STATUS = range(
@@ -58,7 +89,7 @@ class _Memory:
 def build_driver(target: Target) -> Routine:
     functions = [_function(abi.DRIVE, _drive, 6), _function(abi.SERVE, _serve, 2)]
     declarations = {name: text for _, declared in functions for name, text in declared.items()}
-    text = machine.module_text([text for text, _ in functions], declarations.values(), target)
+    text = machine.module_text([*[text for text, _ in functions], _FLUSH[target.architecture]], declarations.values(), target)
     return Routine(machine.object_code(text, target))
 
 

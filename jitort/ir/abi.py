@@ -2,6 +2,7 @@
 
     status = drive(plan, arrays, workspace, pool, fuel, fresh)
     serve(pool, worker)
+    old_mode = flush(mode)
     status = kernel(arguments, first_task, end_task, scratch)
 
 `drive` runs a stage's script. `arrays` is a Python tuple of the stage's inputs and then its results, as C-contiguous
@@ -9,13 +10,17 @@ numpy arrays. With `fresh` it starts from the top; without, it goes on from wher
 `fuel` units of work, which lets Python see signals and flags. With no fuel it pauses after each kernel.
 
 `serve` is the life of a worker thread, numbered from 1. It returns once the pool is closed.
+
+`flush` sets whether the calling thread takes denormal numbers for zero: with 0, ALL_DENORMALS or an old mode.
 """
 
 from enum import IntEnum
 
-DRIVE, SERVE = "jitort_drive", "jitort_serve"
+DRIVE, SERVE, FLUSH = "jitort_drive", "jitort_serve", "jitort_flush"
 DONE, PAUSED = 0, -1  # A positive status is a kernel's complaint, counted from 1.
 FUEL = 1 << 32  # some tens of milliseconds
+ONE_INSTRUCTION = -1  # as fuel
+ALL_DENORMALS = -1
 ALIGNMENT = 64
 
 

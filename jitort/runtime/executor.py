@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from copy import copy
 from typing import Any
 
 import numpy as np
 
-from jitort.ir.abi import DONE, FUEL, PAUSED, WorkspaceWord
+from jitort.ir.abi import DONE, FUEL, ONE_INSTRUCTION, PAUSED, WorkspaceWord
 from jitort.ir.dtypes import STRING
 from jitort.ir.errors import Fail
 from jitort.ir.program import ENTROPY, Entry, HostStep
+from jitort.runtime.allocators import Arena, Arenas
 from jitort.runtime.linker import Driver
-from jitort.runtime.memory import Arenas
 from jitort.runtime.options import RunOptions
 from jitort.runtime.plan import Plan
 from jitort.runtime.pool import Pool
+from jitort.runtime.profiling import Profile
 from jitort.runtime.program import Junction, Program, Values
 from jitort.runtime.strings import StringTable
 
@@ -22,11 +24,17 @@ from jitort.runtime.strings import StringTable
 class Executor:
     """It holds no state of any one run, so threads share it. It is also the context that host steps are given."""
 
-    def __init__(self, program: Program, driver: Driver, pool: Pool, arenas: Arenas, options: RunOptions) -> None:
-        self.program, self.driver, self.pool, self.arenas, self.options = program, driver, pool, arenas, options
+    def __init__(self, program: Program, driver: Driver, pool: Pool, arenas: Arenas, profile: Profile | None) -> None:
+        self.program, self.driver, self.pool, self.arenas, self.profile = program, driver, pool, arenas, profile
+        self.drive = driver.drive_without_denormals if pool.denormal_as_zero else driver.drive
+        self.options = RunOptions()
+        self.destinations: Values = {}  # the caller's own arrays, for results of these names
 
-    def under(self, options: RunOptions) -> Executor:
-        return Executor(self.program, self.driver, self.pool, self.arenas, options)
+    def under(self, options: RunOptions | None, destinations: Values | None = None) -> Executor:
+        """A variant for one run."""
+        variant = copy(self)
+        variant.options, variant.destinations = options or self.options, destinations or {}
+        return variant
 
     def check(self) -> None:
         if self.options.terminate:
@@ -65,7 +73,10 @@ class Executor:
             arrays = [table.encode(array) if array.dtype == object else array for array in arrays]
         try:
             for name, (shape, dtype) in zip(linked.results, plan.results):
-                values[name] = result = np.empty(shape, dtype)
+                result = self.destinations.get(name)
+                if result is None or result.shape != shape or result.dtype != dtype or linked.has_strings:
+                    result = self.arenas.empty(shape, dtype)
+                values[name] = result
                 arrays.append(result)
         except (MemoryError, ValueError):
             raise plan.cannot_allocate() from None
@@ -77,23 +88,40 @@ class Executor:
                     values[name] = table.decode(values[name])
 
     def _drive(self, plan: Plan, arrays: tuple[np.ndarray, ...]) -> None:
-        drive, pool = self.driver.drive, self.pool.address or self.pool.start(self.driver)
+        pool = self.pool.address or self.pool.start(self.driver)
         arena = self.arenas.take(plan.workspace)
         try:
-            status = drive(plan.address, arrays, arena.address, pool, FUEL, True)
-            while status == PAUSED:
-                self.check()
-                status = drive(plan.address, arrays, arena.address, pool, FUEL, False)
+            if self.profile:
+                status = self._drive_timed(self.profile, plan, arrays, arena, pool)
+            else:
+                status = self.drive(plan.address, arrays, arena.address, pool, FUEL, True)
+                while status == PAUSED:
+                    self.check()
+                    status = self.drive(plan.address, arrays, arena.address, pool, FUEL, False)
             if status != DONE:
                 raise plan.linked.complaint(int(arena.words[WorkspaceWord.LINE]), status)
         finally:
             self.arenas.give_back(arena)
 
+    def _drive_timed(self, profile: Profile, plan: Plan, arrays: tuple[Any, ...], arena: Arena, pool: int) -> int:
+        line, fresh, began = 0, True, profile.now()
+        while (status := self.drive(plan.address, arrays, arena.address, pool, ONE_INSTRUCTION, fresh)) == PAUSED:
+            self.check()
+            fresh = False
+            if arena.words[WorkspaceWord.TASK] == 0:  # Otherwise a long kernel has paused part of the way.
+                if call := plan.linked.calls.get(line):
+                    profile.record_nodes(call.nodes, began, kernel=call.kernel)
+                line, began = int(arena.words[WorkspaceWord.LINE]), profile.now()
+        return status
+
     def _run_on_host(self, step: HostStep, entry: Entry, values: dict[str, Any]) -> None:
         from jitort.runtime.host import run_step
 
         self.check()
+        began = self.profile.now() if self.profile else 0
         outputs = run_step(step, [values[name] if name else None for name in step.inputs], self)
+        if self.profile:
+            self.profile.record_nodes([step.place], began)
         for name, output in zip(step.outputs, outputs):
             if name:
                 leaves = entry.scope == 0 and name in entry.wanted  # It may be a view of a feed, or of an attribute.

@@ -15,6 +15,8 @@ from jitort.ir import dtypes
 from jitort.ir.dtypes import STRING, DType
 from jitort.ir.errors import Fail, InvalidArgument
 from jitort.ir.program import ValueInfo
+from jitort.runtime.sparse import SparseTensor
+from jitort.runtime.values import OrtValue
 
 
 def split_type(type: str) -> tuple[str, str]:
@@ -37,6 +39,10 @@ def as_strings(array: np.ndarray) -> np.ndarray:
 
 def _convert(name: str, type: str, value: Any) -> Any:
     kind, inner = split_type(type)
+    if isinstance(value, OrtValue):
+        value = value.value()
+    if isinstance(value, SparseTensor):
+        value = value.to_dense()
     if kind == "optional":
         return None if value is None else _convert(name, inner, value)
     if value is None:

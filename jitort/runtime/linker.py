@@ -14,6 +14,7 @@ from jitort.runtime.locks import COMPILING
 
 _WORD, _ADDRESS = ctypes.c_int64, ctypes.c_void_p
 _DRIVE = ctypes.CFUNCTYPE(_WORD, _ADDRESS, ctypes.py_object, _ADDRESS, _ADDRESS, _WORD, _WORD)
+_FLUSH = ctypes.CFUNCTYPE(_WORD, _WORD)
 _SERVE = ctypes.CFUNCTYPE(None, _ADDRESS, _WORD)
 
 _library_numbers = itertools.count()  # LLVM never lets a library's name be used again.
@@ -41,12 +42,21 @@ class Library:
 
 
 class Driver:
-    """The two entry points of `abi`. Calling either releases the GIL."""
+    """The entry points of `abi`. Calling one releases the GIL."""
 
     def __init__(self, code: bytes) -> None:
-        self._library = Library([code], [abi.DRIVE, abi.SERVE])
+        self._library = Library([code], [abi.DRIVE, abi.SERVE, abi.FLUSH])
         self.drive: Callable[..., int] = _DRIVE(self._library.address(abi.DRIVE))
         self.serve: Callable[[int, int], None] = _SERVE(self._library.address(abi.SERVE))
+        self.flush: Callable[[int], int] = _FLUSH(self._library.address(abi.FLUSH))
+
+    def drive_without_denormals(self, *arguments: Any) -> int:
+        """The calling thread gets its own mode back, so the caller's arithmetic is left as it was."""
+        mode = self.flush(abi.ALL_DENORMALS)
+        try:
+            return self.drive(*arguments)
+        finally:
+            self.flush(mode)
 
 
 @cache

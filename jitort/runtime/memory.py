@@ -1,6 +1,8 @@
-"""Aligned memory, and the arenas in which native calls keep their intermediate values."""
+"""Memory as generated code sees it: addresses and alignment."""
 
 from __future__ import annotations
+
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -34,31 +36,7 @@ def aligned(array: np.ndarray) -> np.ndarray:
     return copy
 
 
-class Arena:
-    """The workspace of one native call at a time."""
-
-    __slots__ = "address", "size", "words"
-
-    def __init__(self, size: int) -> None:
-        self.size = round_up(size)
-        self.words = aligned_bytes(self.size).view(np.int64)
-        self.address = address_of(self.words)
-
-
-class Arenas:
-    """Lends an arena to each concurrent call. It needs no lock, as a list's `pop` and `append` are atomic."""
-
-    def __init__(self) -> None:
-        self._idle: list[Arena] = []
-
-    def take(self, size: int) -> Arena:
-        try:
-            if (arena := self._idle.pop()).size >= size:
-                return arena
-            del arena  # Freed before its successor is allocated.
-        except IndexError:
-            pass
-        return Arena(size + size // 8)  # The margin spares a slowly growing shape an allocation for every call.
-
-    def give_back(self, arena: Arena) -> None:
-        self._idle.append(arena)
+def bytes_at(address: int, size: int) -> np.ndarray:
+    """Memory that someone else owns."""
+    interface = {"version": 3, "data": (address, False), "shape": (size,), "typestr": "|u1"}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))

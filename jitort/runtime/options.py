@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import Any
 
-from jitort.ir.errors import InvalidArgument
+import numpy as np
+
+from jitort.ir.errors import Fail, InvalidArgument
+from jitort.runtime.values import OrtValue
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -64,6 +69,30 @@ class SessionOptions(_Checked):
     _config: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     _sizes_by_name: dict[str, int] = field(default_factory=dict, init=False, repr=False)
     _sizes_by_denotation: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+    _initializers: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+
+    def __copy__(self) -> SessionOptions:
+        """Later changes to either leave the other alone. Added initializers are not copied."""
+        twin = SessionOptions()
+        for option in fields(self):
+            setattr(twin, option.name, copy(getattr(self, option.name)))
+        return twin
+
+    def add_initializer(self, name: str, value: OrtValue | np.ndarray) -> None:
+        """Use this tensor in place of the model's initializer of that name."""
+        if name in self._initializers:
+            raise RuntimeError(f"An initializer named {name!r} has already been added")
+        self._initializers[name] = OrtValue(value).numpy()
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue | np.ndarray]) -> None:
+        """Like `add_initializer`. The files that the model names for these initializers need not exist."""
+        if len(names) != len(values):
+            raise RuntimeError(f"There are {len(names)} names for {len(values)} external initializers")
+        for name, value in zip(names, values):
+            self.add_initializer(name, value)
+
+    def register_custom_ops_library(self, path: str) -> None:
+        raise Fail(f"jitort cannot load {path}, which is built for onnxruntime. Custom operators are written in Python")
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         self._sizes_by_name[name] = _dimension(name, size)

@@ -30,9 +30,11 @@ class LinkedStage:
         self.inputs = stage.inputs
         self.results = tuple(result.name for result in stage.results)
         self.types = tuple(dtypes.BY_NAME[result.dtype] for result in stage.results)
+        read = [source.value for source in stage.sources if source.element] + [name for name, _ in stage.pinned]
+        self.watched = tuple(dict.fromkeys(read))  # values whose contents decide a size or a branch
+        self.is_random = ENTROPY in stage.inputs
         self.calls = {call.line: call for call in stage.calls}
         self.is_native = any(word != Instruction.STOP for word in stage.script)
-        self.is_random = ENTROPY in stage.inputs
         self.has_strings = dtypes.STRING in self.types or any(
             kind.startswith("object") for name, kind in stage.kinds if name in stage.inputs
         )

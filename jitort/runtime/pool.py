@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jitort.ir.abi import WORKER_WORDS, PoolWord
+from jitort.ir.abi import ALL_DENORMALS, WORKER_WORDS, PoolWord
 from jitort.runtime.linker import Driver
 from jitort.runtime.locks import COMPILING
 from jitort.runtime.memory import address_of, aligned_bytes
@@ -31,8 +31,8 @@ _started: weakref.WeakSet[Pool] = weakref.WeakSet()
 class Pool:
     """Its threads start when it is first used, and end when it is dropped or the process exits."""
 
-    def __init__(self, threads: int, spinning: bool = True) -> None:
-        self.threads, self.spinning = threads, spinning
+    def __init__(self, threads: int, spinning: bool = True, denormal_as_zero: bool = False) -> None:
+        self.threads, self.spinning, self.denormal_as_zero = threads, spinning, denormal_as_zero
         self.address = 0  # until it is started
 
     def start(self, driver: Driver) -> int:
@@ -40,7 +40,7 @@ class Pool:
             if not self.address:
                 self._crew = _Crew(self.threads, SPINS if self.spinning else 0)
                 self._close = weakref.finalize(self, self._crew.dismiss)
-                self._crew.start(driver)
+                self._crew.start(driver, ALL_DENORMALS if self.denormal_as_zero else 0)
                 _started.add(self)
                 self.address = self._crew.address
             return self.address
@@ -66,16 +66,18 @@ class _Crew:
             weakref.finalize(self, _free_lock, lock).atexit = False
         self.address = address_of(words)
 
-    def start(self, driver: Driver) -> None:
+    def start(self, driver: Driver, flushed: int) -> None:
         for worker in self._locks:
-            threading.Thread(target=self._serve, args=(driver, worker), name=f"jitort-{worker}", daemon=True).start()
+            arguments = driver, worker, flushed
+            threading.Thread(target=self._serve, args=arguments, name=f"jitort-{worker}", daemon=True).start()
 
     def dismiss(self) -> None:
         self._words[PoolWord.CLOSED] = 1
         for lock in self._locks.values():
             _release_lock(lock)
 
-    def _serve(self, driver: Driver, worker: int) -> None:
+    def _serve(self, driver: Driver, worker: int, flushed: int) -> None:
+        driver.flush(flushed)
         driver.serve(self.address, worker)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -12,6 +14,7 @@ from jitort.ir.errors import Fail
 from jitort.ir.program import Entry, Stage
 from jitort.runtime.entropy import Entropy
 from jitort.runtime.locks import COMPILING
+from jitort.runtime.logs import Log
 from jitort.runtime.plan import LinkedStage, Plan
 from jitort.runtime.store import MemoryStore
 
@@ -36,7 +39,7 @@ class Junction:
         self.names = tuple(info.name for info in entry.available)
         self.stages: tuple[LinkedStage, ...] = ()
         self.plans: OrderedDict[Hashable, Plan] = OrderedDict()
-        self._watched: tuple[str, ...] = ()  # values whose contents decide a size or a branch; it only grows
+        self._watched: tuple[str, ...] = ()  # by any of its stages; it only grows
 
     def key(self, values: Values) -> Hashable:
         """All that a Plan depends on. Whatever generated code cannot read as it is counts as None."""
@@ -50,9 +53,7 @@ class Junction:
         return tuple(parts)
 
     def add(self, linked: LinkedStage) -> None:
-        stage = linked.stage
-        read = [source.value for source in stage.sources if source.element] + [name for name, _ in stage.pinned]
-        self._watched = tuple(dict.fromkeys([*self._watched, *read]))  # First, for threads that hold no lock.
+        self._watched = tuple(dict.fromkeys([*self._watched, *linked.watched]))  # First, for threads that hold no lock.
         self.stages = (*self.stages, linked)[-MOST_STAGES:]
 
     def bind(self, values: Values, threads: int) -> Plan | None:
@@ -68,8 +69,8 @@ class Junction:
 
 
 class Program:
-    def __init__(self, compile: Compile, store: MemoryStore, threads: int) -> None:
-        self._compile, self._store, self._threads = compile, store, threads
+    def __init__(self, compile: Compile, store: MemoryStore, threads: int, log: Log) -> None:
+        self._compile, self._store, self._threads, self._log = compile, store, threads, log
         self._junctions: dict[Entry, Junction] = {}
         self._compilations = 0
         self.entropy = Entropy()
@@ -98,8 +99,10 @@ class Program:
         with COMPILING:
             if plan := junction.bind(values, self._threads):  # Another thread has compiled it meanwhile.
                 return plan
+            began = time.perf_counter()
             stage = self._compile(junction.entry, values, self._store)
             self._compilations += 1
+            self._log.write(logging.INFO, f"Compiled {len(stage.calls)} calls in {time.perf_counter() - began:.3f} s")
             junction.add(LinkedStage(stage, self._store, self.junction(stage.next) if stage.next else None))
             if plan := junction.bind(values, self._threads):
                 return plan

@@ -7,7 +7,7 @@ from typing import Any
 
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.program import Entry, Signature, ValueInfo
-from jitort.runtime.executor import unshared
+from jitort.runtime.executor import Executor, unshared
 from jitort.runtime.feeds import admit
 from jitort.runtime.program import Program, Values
 
@@ -26,7 +26,15 @@ class Request:
     def admit(self, feed: Values) -> dict[str, Any]:
         return {info.name: admit(info, feed.get(info.name)) for info in self.inputs}
 
-    def answer(self, values: Values) -> list[Any]:
+    def run(self, executor: Executor, feed: Values) -> list[Any]:
+        junction = self.junction
+        plan = junction.plans.get(junction.key(feed)) if self.is_plain else None
+        if plan is None:
+            values = self.admit(feed)
+            plan = executor.program.plan(junction, values)
+        else:
+            values = {**feed}
+        values = executor.finish(junction, plan, values)
         outputs = [values[name] for name in self.outputs]
         for position in self._shared:
             outputs[position] = unshared(outputs[position])
@@ -36,11 +44,11 @@ class Request:
 def _check_names(signature: Signature, fed: Collection[str], asked: Sequence[str]) -> None:
     if missing := [i.name for i in signature.inputs if i.name not in fed and not i.type.startswith("optional")]:
         raise ValueError(f"Required inputs ({missing}) are missing from input feed ({list(fed)}).")
-    _check_known("input", fed, (*signature.inputs, *signature.overridable))
-    _check_known("output", asked, signature.outputs)
+    check_known("input", fed, (*signature.inputs, *signature.overridable))
+    check_known("output", asked, signature.outputs)
 
 
-def _check_known(role: str, names: Collection[str], infos: Sequence[ValueInfo]) -> None:
+def check_known(role: str, names: Collection[str], infos: Sequence[ValueInfo]) -> None:
     known = dict.fromkeys(info.name for info in infos)
     for name in names:
         if not isinstance(name, str):

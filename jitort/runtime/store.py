@@ -18,9 +18,9 @@ _shared_kernels: OrderedDict[str, Routine] = OrderedDict()  # the least recently
 class MemoryStore:
     """One session's store. The compiler fills it through the offers, and the linker reads it by key."""
 
-    def __init__(self) -> None:
+    def __init__(self, shared_weights: dict[str, np.ndarray] | None = None) -> None:
         self._kernels: dict[str, Routine] = {}
-        self._weights: dict[str, np.ndarray] = {}
+        self._weights: dict[str, np.ndarray] = {} if shared_weights is None else shared_weights
 
     def offer_kernel(self, key: str, make: Callable[[], Routine]) -> Routine:
         if key not in self._kernels:

@@ -1,0 +1,48 @@
+"""Messages go to the `logging` logger `jitort`, or to its child for a session that has a log id."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from dataclasses import dataclass
+
+_LEVELS = logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL  # by severity
+
+_default_severity = -1
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """0 is verbose, 1 info, 2 warning, 3 error and 4 fatal. Until this is called, `logging`'s own levels decide."""
+    global _default_severity
+    if severity not in range(len(_LEVELS)):
+        raise RuntimeError(f"The logging severity must be from 0 (verbose) to 4 (fatal), and is {severity!r}")
+    _default_severity = severity
+
+
+def set_default_logger_verbosity(verbosity: int) -> None:
+    """It has no effect: verbose messages have only one level."""
+
+
+@dataclass(frozen=True)
+class Log:
+    logid: str = ""
+    severity: int = -1
+    tag: str = ""  # of the run
+
+    def __post_init__(self) -> None:
+        if self.severity not in range(-1, len(_LEVELS)):
+            raise RuntimeError(f"log_severity_level must be from 0 (verbose) to 4 (fatal), and is {self.severity}")
+
+    def for_run(self, tag: str, severity: int) -> Log:
+        return Log(self.logid, self.severity if severity == -1 else severity, tag)
+
+    def write(self, level: int, message: str) -> None:
+        logger = logging.getLogger(f"jitort.{self.logid}" if self.logid else "jitort")
+        severity = _default_severity if self.severity == -1 else self.severity
+        if level < (logger.getEffectiveLevel() if severity == -1 else _LEVELS[severity]):
+            return
+        text = f"[{self.tag}] {message}" if self.tag else message
+        if logger.hasHandlers():
+            logger.handle(logger.makeRecord(logger.name, level, __file__, 0, text, (), None, extra={"tag": self.tag}))
+        else:  # logging's last resort would drop what lies below a warning, although it was asked for.
+            print(f"{logger.name}: {text}", file=sys.stderr)
