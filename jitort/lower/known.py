@@ -231,7 +231,7 @@ class _Interpreter:
     def fitting(self, value: Size, dtype: DType) -> Size:
         """The value, provided that the type holds it without rounding or wrapping around."""
         limit = (1 << 24 if dtype.bits == 32 else 1 << 53) if dtype.is_float else int(dtype.highest)  # exact so far
-        fits = dtype is INT64 or (self.truth(value <= limit) and self.truth(value >= max(-limit, dtype.lowest)))
+        fits = dtype is INT64 or (self.truth(value <= limit) and self.truth(value >= int(max(-limit, dtype.lowest))))
         if not fits:
             raise NeedsData
         return value

@@ -1,4 +1,4 @@
-"""Operators that sample images at positions that their data gives, and Col2Im."""
+"""Operators that make images: by sampling at positions that their data gives, from columns, or from a file."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ from jitort.ir.sizes import Shape, Size
 from jitort.lower.contraction import contract
 from jitort.lower.interpolation import LINEAR, Taps, cubic, weighted, whole
 from jitort.lower.known import known_sizes
-from jitort.lower.registry import Site, lowering
+from jitort.lower.registry import Site, lowering, on_host
 from jitort.lower.tensor import Tensor, compute, compute_parts, full, reduction, valid_shape
 from jitort.lower.views import require_shape
 from jitort.lower.windows import Window
 
 _FILTERS = {"nearest": None, "linear": LINEAR, "bilinear": LINEAR, "cubic": cubic(), "bicubic": cubic()}
+
+on_host("ImageDecoder", since=20)
 
 
 @lowering("GridSample", since=16)

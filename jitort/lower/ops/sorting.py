@@ -44,7 +44,7 @@ def top_k(x: Tensor, k: Sizes, *, axis: int = -1, largest: int = 1, sorted: int 
 def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1, site: Site) -> list[Tensor]:
     if x.type is STRING:  # The numbers that stand for strings are in no order.
         raise OnHost(axis=axis, sorted=sorted)
-    x, axis = (x.reshape(x.size), 0) if axis is None else (x, axis)
+    x, axis = (x.reshape(x.size).as_type(x.type), 0) if axis is None else (x, axis)
     before, length, after = x.around(axis)
     rows = x.move_axis(axis, 0).reshape(length, product(before + after))
     leaders, leader_of, ranks, tallies, total = map(site.keep, _groups(rows, bool(sorted)))
