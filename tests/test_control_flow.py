@@ -161,7 +161,7 @@ def test_scan_output_that_changes_its_shape_is_an_error():
 
 
 SCAN = """last, y, z = Scan(start, a, b) <num_scan_inputs=2, scan_input_axes=[1, -1], scan_input_directions=[0, 1],
-    scan_output_axes=[-1, 1], scan_output_directions=[1, 0], body = g (s, p, q) => (next, u, v) {
+    scan_output_axes=[-1, 1], scan_output_directions=[1, 0], body = g (s, p, q) => (float[2,3] next, float[?,3] u, float[2,3] v) {
         m = Mul(p, q)  next = Add(s, m)  v = Neg(s)  %s }>"""
 
 
@@ -198,13 +198,24 @@ def test_loop_carries_a_sequence():
 
 @pytest.mark.parametrize("step", ["w = Neg(v)", "s = SequenceConstruct(v)  w = ConcatFromSequence<axis=0>(s)"])
 def test_endless_loop_can_be_terminated(step):
-    nodes = (
-        f"""y = Loop(n, "", x) <body = b (int64 i, bool go, v) => (bool more, w) {{
+    nodes = f"""y = Loop(n, "", x) <body = b (int64 i, bool go, v) => (bool more, w) {{
         more = Identity(go)  {step} }}>"""
-    )
     feeds, options = {"x": rand(2), "n": i64(1)}, jitort.RunOptions()
     opened = session(model_for(nodes, feeds))
     opened.run(None, feeds)
     threading.Timer(0.05, setattr, (options, "terminate", True)).start()
     with pytest.raises(Exception, match="terminat"):
         opened.run(None, {**feeds, "n": i64(2**60)}, options)
+
+
+@pytest.mark.parametrize("x", [np.array(["a", "bc"], object), np.float16([1, 2.5]), np.array([True, False])])
+def test_loop_that_ends_early_keeps_its_types(x):
+    agrees(
+        """y, z = Loop(n, go, x) <body = b (int64 i, bool on, v) => (bool more, w, u) {
+            more = Less(i, two)  w = Gather(v, swap)  u = Identity(v) }>""",
+        {"x": x, "n": i64(9)},
+        "y z",
+        go=TRUE,
+        two=i64(2),
+        swap=i64([1, 0]),
+    )

@@ -9,7 +9,7 @@ from jitort.ir.dtypes import BOOL, DType
 from jitort.ir.expr import Expr, Scalar
 from jitort.ir.loops import Buffer, Builder, Kernel
 from jitort.ir.sizes import Atom, Shape, Size, Var
-from jitort.lower.tensor import Computed, Tensor
+from jitort.lower.tensor import Computed, Tensor, valid_shape
 
 
 class Array:
@@ -134,7 +134,7 @@ class Loop:
         """
         # The next values are all computed before any carried one is overwritten.
         kept = {tensor: tensor.stored() for tensor in following}
-        stacks = [Array((self.counter.extent, *tensor.shape), tensor.dtype) for tensor in stacked]
+        stacks = [Array(valid_shape((self.counter.extent, *tensor.shape)), tensor.dtype) for tensor in stacked]
         ends = [stack.filled_by(kept.get(tensor, tensor), self.counter) for stack, tensor in zip(stacks, stacked)]
         ends += [array.filled_by(kept[tensor]) for array, tensor in zip(self._arrays.values(), following, strict=True)]
         for end in ends:

@@ -15,7 +15,7 @@ import numpy as np
 
 from jitort.graph.model import Graph
 from jitort.ir import dtypes
-from jitort.ir.dtypes import BOOL, INT64
+from jitort.ir.dtypes import BOOL, INT64, STRING
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.guards import equal, require_equal
 from jitort.ir.program import ValueInfo
@@ -27,6 +27,7 @@ from jitort.lower.registry import OnHost, Opaque, Site, lowering
 from jitort.lower.tensor import Tensor, full, valid_shape
 
 _ENDLESS = 1 << 62  # trips
+_MOST_RESERVED = 1 << 24  # elements; pages that no trip reaches cost nothing
 
 Way = tuple[int, int]  # an axis, and the step along it
 
@@ -42,16 +43,17 @@ def loop(
         raise on_host
     go = full(() if condition is None else condition.shape, True, BOOL)
     with _or_else(on_host):
-        trial = _Trips(site, body, trips, values)
-        more = trial.lower_loop_body(go)
-        always = folding.constant(more)
-        if always is not None and always.all():
-            return trial.finish()
-        if not trial.stacked:
-            return trial.finish(more)
-        made = _count_trips(site, body, trips, go, values)
-    # The scan outputs' length must be known before they are written.
-    counted = _Trips(site, body, valid_shape(site.measure(made))[0], values)
+        native = _Trips(site, body, trips, values)
+        more = native.lower_loop_body(go)
+    if (always := folding.constant(more)) is not None and always.all():
+        return native.finish()
+    if not native.stacked:
+        return native.results(*native.run_while(more)[:2])
+    has_strings = any(x.type is STRING for x in values + native.stacked)  # Their numbers last for one stage only.
+    if limit is not None and not has_strings and trips * sum(x.size for x in native.stacked) <= _MOST_RESERVED:
+        return native.finish_and_trim(more)
+    # With no room for the most that the scan outputs might hold, the trips are counted first.
+    counted = _Trips(site, body, _length(site, _count_trips(site, body, trips, go, values)), values)
     counted.lower_loop_body(go)
     return counted.finish()
 
@@ -143,13 +145,30 @@ class _Trips:
         (more,) = self.lower_body([full((), self.loop.counter, INT64), go], ())
         return more.reshape()
 
-    def finish(self, more: Tensor | None = None) -> list[Tensor]:
+    def finish(self) -> list[Tensor]:
+        return self.results(*self.loop.finish(self.following, self.stacked))
+
+    def run_while(self, more: Tensor) -> tuple[list[Tensor], list[Tensor], Tensor]:
+        """End a loop that stops once `more` is false. Gives what it has changed, its stacks and the trips made."""
+        flag, made = self.loop.carry(full((), True, BOOL)), self.loop.carry(full((), 0, INT64))
+        (*last, _, made), stacks = self.loop.finish([*self.following, more, made + 1], self.stacked, flag)
+        return last, stacks, made
+
+    def finish_and_trim(self, more: Tensor) -> list[Tensor]:
+        last, stacks, made = self.run_while(more)
+        last, stacks = [*map(self.site.keep, last)], [*map(self.site.keep, stacks)]
+        length = _length(self.site, made)
+        return self.results(last, [stack.slice(0, 0, length) for stack in stacks])
+
+    def results(self, last: list[Tensor], stacks: list[Tensor]) -> list[Tensor]:
         """The last value of each carried tensor, and then the scan outputs."""
-        flag = None if more is None else self.loop.carry(full((), True, BOOL))
-        last, stacks = self.loop.finish(self.following + ([] if more is None else [more]), self.stacked, flag)
         changed = dict(zip(self.changing, last))
         results = [changed.get(n, value) for n, value in enumerate(self.current)] + stacks
         return [result.as_type(like.type) for result, like in zip(results, self.current + self.stacked)]
+
+
+def _length(site: Site, made: Tensor) -> Size:
+    return valid_shape(site.measure(made))[0]
 
 
 def _count_trips(site: Site, body: Graph, trips: Size, go: Tensor, initial: Sequence[Tensor]) -> Tensor:
@@ -163,12 +182,10 @@ def _count_trips(site: Site, body: Graph, trips: Size, go: Tensor, initial: Sequ
             pending += producers[name].needs if name in producers else ()
             pending += [body.outputs[1 + numbers[name]].name] if name in numbers else ()
     kept = [n for name, n in numbers.items() if name in needed]
-    count = ValueInfo("\0count")
     inputs, outputs = [body.inputs[2 + n] for n in kept], [body.outputs[1 + n] for n in kept]
-    # The number of the last trip is carried out of the loop.
-    part = replace(body, inputs=(*body.inputs[:2], *inputs, count), outputs=(body.outputs[0], *outputs, body.inputs[0]))
-    counting = _Trips(site, part, trips, [*[initial[n] for n in kept], full((), 0, INT64)])
-    return counting.finish(counting.lower_loop_body(go))[-1] + 1
+    part = replace(body, inputs=(*body.inputs[:2], *inputs), outputs=(body.outputs[0], *outputs))
+    counting = _Trips(site, part, trips, [initial[n] for n in kept])
+    return counting.run_while(counting.lower_loop_body(go))[2]
 
 
 @contextmanager
