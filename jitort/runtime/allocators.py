@@ -73,7 +73,7 @@ class Heap:
                 raise Fail(
                     f"Cannot allocate {size} bytes of memory: {held - size} are in use, and the limit is {self.limit}"
                 )
-            memory = _borrow(self.allocator, size) if self.allocator else aligned_bytes(size)
+            memory = aligned_bytes(size) if self.allocator is None else _borrow(self.allocator, size)
         except BaseException:
             del self._live[ticket]
             raise
@@ -111,7 +111,8 @@ class Arenas:
         self._events: Counter[str] = Counter()
         self.give_back: Callable[[Arena], None] = self._idle.append if keep else lambda arena: None
         # Results bypass the heap, which is slower than numpy, unless someone has asked to control them.
-        self.empty: Callable[..., np.ndarray] = self._empty if self._heap.limit > 0 or allocator else np.empty
+        is_controlled = self._heap.limit > 0 or allocator is not None
+        self.empty: Callable[..., np.ndarray] = self._empty if is_controlled else np.empty
 
     def take(self, size: int) -> Arena:
         try:

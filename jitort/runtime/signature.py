@@ -53,21 +53,26 @@ def override_dimensions(
     signature: Signature, by_name: Mapping[str, int], by_denotation: Mapping[str, int]
 ) -> Signature:
     """Fix the sizes of free dimensions. The keys of `by_denotation` are in lower case."""
+    inputs = tuple(_fixed(info, by_name, by_denotation) for info in signature.inputs)
+    overridable = tuple(_fixed(info, by_name, by_denotation) for info in signature.overridable)
+    implied = {  # An output's dimension follows the input's of the same name, however that was fixed.
+        name: size
+        for before, after in zip(signature.inputs, inputs)
+        for name, size in zip(before.shape or (), after.shape or ())
+        if isinstance(name, str) and isinstance(size, int)
+    }
+    outputs = tuple(_fixed(info, {**implied, **by_name}, by_denotation) for info in signature.outputs)
+    return replace(signature, inputs=inputs, overridable=overridable, outputs=outputs)
 
-    def size(info: ValueInfo, axis: int, declared: Dimension) -> Dimension:
-        denotation = info.denotations[axis].lower() if info.denotations else ""
+
+def _fixed(info: ValueInfo, by_name: Mapping[str, int], by_denotation: Mapping[str, int]) -> ValueInfo:
+    if not info.shape:
+        return info
+    shape: list[Dimension] = []
+    for declared, denotation in zip(info.shape, NodeArg(info).denotations):
         named = by_name.get(declared) if isinstance(declared, str) else None
-        sizes = {n for n in (declared, named, by_denotation.get(denotation)) if isinstance(n, int)}
+        sizes = {size for size in (declared, named, by_denotation.get(denotation.lower())) if isinstance(size, int)}
         if len(sizes) > 1:
-            raise InvalidArgument(f"Conflicting sizes for dimension {axis} of {info.name!r}: {sorted(sizes)}")
-        return sizes.pop() if sizes else declared
-
-    def fixed(infos: tuple[ValueInfo, ...]) -> tuple[ValueInfo, ...]:
-        return tuple(
-            replace(info, shape=tuple(size(info, *pair) for pair in enumerate(info.shape))) if info.shape else info
-            for info in infos
-        )
-
-    return Signature(
-        fixed(signature.inputs), fixed(signature.overridable), fixed(signature.outputs), signature.metadata
-    )
+            raise InvalidArgument(f"Conflicting sizes for dimension {len(shape)} of {info.name!r}: {sorted(sizes)}")
+        shape.append(sizes.pop() if sizes else declared)
+    return replace(info, shape=tuple(shape))
