@@ -161,7 +161,8 @@ def test_scan_output_that_changes_its_shape_is_an_error():
 
 
 SCAN = """last, y, z = Scan(start, a, b) <num_scan_inputs=2, scan_input_axes=[1, -1], scan_input_directions=[0, 1],
-    scan_output_axes=[-1, 1], scan_output_directions=[1, 0], body = g (s, p, q) => (float[2,3] next, float[?,3] u, float[2,3] v) {
+    scan_output_axes=[-1, 1], scan_output_directions=[1, 0], body = g (s, p, q)
+    => (float[2,3] next, float[?,3] u, float[2,3] v) {
         m = Mul(p, q)  next = Add(s, m)  v = Neg(s)  %s }>"""
 
 
@@ -190,7 +191,8 @@ def test_loop_carries_a_sequence():
     agrees(
         """none = SequenceEmpty()
         y = Loop(n, "", none) <body = b (int64 i, bool go, seq(float[?]) s) => (bool more, seq(float[?]) t) {
-            more = Identity(go)  end = Unsqueeze(i, zero)  part = Slice(x, zero, end)  t = SequenceInsert(s, part) }>""",
+            more = Identity(go)  end = Unsqueeze(i, zero)  part = Slice(x, zero, end)
+            t = SequenceInsert(s, part) }>""",
         {"x": rand(5), "n": i64(4)},
         zero=i64([0]),
     )
