@@ -7,13 +7,15 @@ from typing import Any
 
 from jitort.codegen import machine
 from jitort.codegen.emitter import Emitter
+from jitort.codegen.schedules.attention import schedule_attention
 from jitort.codegen.schedules.contraction import schedule_contraction
 from jitort.codegen.schedules.rows import schedule_rows
 from jitort.codegen.schedules.tasks import THREADS
+from jitort.codegen.schedules.winograd import schedule_winograd
 from jitort.codegen.ssa import Value
 from jitort.ir import abi, loops, sizes
 from jitort.ir.dtypes import INT64, UINT8
-from jitort.ir.fused import Contraction, Fused, RowPasses
+from jitort.ir.fused import Attention, Contraction, Fused, RowPasses, Winograd
 from jitort.ir.loops import Buffer, Kernel, Store
 from jitort.ir.printer import Printer
 from jitort.ir.program import Routine
@@ -26,6 +28,8 @@ Dump = Callable[[str, Callable[[], str]], None]  # takes a file's name, and how 
 _SCHEDULES: dict[type, Callable[[Any, Target], Kernel]] = {
     RowPasses: schedule_rows,
     Contraction: schedule_contraction,
+    Attention: schedule_attention,
+    Winograd: schedule_winograd,
     Kernel: lambda kernel, _: kernel,
 }
 

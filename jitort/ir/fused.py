@@ -13,6 +13,8 @@ from jitort.ir.expr import Complaint, Expr
 from jitort.ir.loops import Buffer, Kernel, Register
 from jitort.ir.sizes import Shape, Size, Var
 
+Matrix: TypeAlias = tuple[tuple[float, ...], ...]
+
 
 @dataclass(frozen=True, eq=False)
 class Nest:
@@ -34,23 +36,20 @@ class RowPasses:
 
 
 @dataclass(frozen=True, eq=False)
-class Contraction:
-    """`total = sum(left * right for all depth)`, and then `target = value`, which reads `total`.
+class Epilogue:
+    """What becomes of each element of a tiled kernel: `target = value`, which reads the element from `total`."""
 
-    `left` is a load that does not depend on the column. `right` is stored in panels of `width` columns, and is given
-    for column `panel * width + offset`. It does not depend on the rows.
-    """
-
-    batch: tuple[Var, ...]
-    rows: tuple[Var, ...]
-    column: Var
-    depth: tuple[Var, ...]
-    left: Expr
-    right: Expr
-    panel: Var
-    offset: Var
     total: Register
     target: Expr
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Panels:
+    """A right operand, packed: `value` is its element in the column `panel * width + offset`."""
+
+    panel: Var
+    offset: Var
     value: Expr
 
     @property
@@ -59,7 +58,64 @@ class Contraction:
         return self.offset.extent
 
 
-Fused: TypeAlias = RowPasses | Contraction | Kernel  # A Kernel needs no schedule: its loops were written out.
+@dataclass(frozen=True, eq=False)
+class Contraction:
+    """`left * right` summed over `depth`. `left` is a load that ignores the column, and `right` ignores the rows."""
+
+    batch: tuple[Var, ...]
+    rows: tuple[Var, ...]
+    column: Var
+    depth: tuple[Var, ...]
+    right: Panels
+    left: Expr
+    epilogue: Epilogue
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    """`softmax(score) * values` summed over `key`, where `score` reads `queries * keys`, summed over `depth`."""
+
+    batch: tuple[Var, ...]
+    rows: tuple[Var, ...]  # the query's position, unless there is only one
+    column: Var
+    key: Var
+    depth: Var
+    product: Register
+    queries: Expr
+    keys: Expr
+    values: Expr
+    score: Expr
+    clears_nan: bool  # A row whose softmax is NaN gives zeros.
+    epilogue: Epilogue | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class WinogradAxis:
+    """The first tap of `output` reads `source = output - before`, or zero if that is outside."""
+
+    output: Var
+    source: Var
+    before: Size
+    dilation: int
+    into_points: Matrix
+    from_points: Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Winograd:
+    """A convolution of `image`. `weights` depend on the `point`, which counts through the points of all axes."""
+
+    batch: tuple[Var, ...]
+    column: Var
+    channel: Var
+    point: Var
+    spatial: tuple[WinogradAxis, ...]
+    weights: Panels
+    image: Expr
+    epilogue: Epilogue
+
+
+Fused: TypeAlias = RowPasses | Contraction | Attention | Winograd | Kernel  # A Kernel has its loops already.
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from jitort.ir import loops, sizes
 from jitort.ir.expr import Complaint, Expr
 from jitort.ir.fused import Fused
 from jitort.ir.loops import Assign, Block, Buffer, For, If, Kernel, Prefetch, Register, Store, While
-from jitort.ir.sizes import Atom, Data, Lane, Size, Symbol, Var
+from jitort.ir.sizes import Atom, Data, Lane, Size, Symbol, Symbolic, Var
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "lt": "<", "le": "<=", "eq": "=="}
 
@@ -63,8 +63,10 @@ class Printer:
                 return self._top(value)
             case Register():
                 return self._name(value)
-            case str() | int():
+            case str() | int() | tuple():
                 return str(value)
+            case Symbolic():
+                return self._size(value)
         self._record(value)
         return None
 

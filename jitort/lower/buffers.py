@@ -11,11 +11,11 @@ from jitort.graph.model import Node
 from jitort.ir import sizes
 from jitort.ir.dtypes import DType
 from jitort.ir.expr import Expr, Rewriter, const
-from jitort.ir.fused import Contraction, Dataflow, Fused, Launch, Nest, Repetition, RowPasses, Step
+from jitort.ir.fused import Dataflow, Epilogue, Fused, Launch, Nest, Repetition, RowPasses, Step
 from jitort.ir.loops import Buffer, Kernel, Register, rewrite_block
 from jitort.ir.sizes import Atom, Shape, Size, Var
 from jitort.lower import folding
-from jitort.lower.contraction import Product
+from jitort.lower.contraction.product import Tiled
 from jitort.lower.fusion import Anchor, Fusion, Group, Part, innermost_loop
 from jitort.lower.layout import Order
 from jitort.lower.procedure import Called, Repeated, Written
@@ -38,7 +38,7 @@ def owned_results(stage: LoweredStage) -> Results:
     """A tensor for each result that is computed straight into the result's array: itself, or else a copy."""
     results: Results = {}
     for name, (tensor, dtype) in stage.results.items():
-        computed = isinstance(tensor, Product | Written) or (isinstance(tensor, Computed) and not tensor.is_view)
+        computed = isinstance(tensor, Tiled | Written) or (isinstance(tensor, Computed) and not tensor.is_view)
         if not computed or tensor.is_constant or tensor in results:
             tensor = tensor.stored()
             tensor.is_constant = False
@@ -122,7 +122,7 @@ class _Assignment:
             kernel = group.root.kernel
             return Kernel(kernel.task, rewrite_block(kernel.body, _Resolver(self, {}, {})), kernel.work)
         if group.anchor:
-            return self.contraction(group.parts[0], group.anchor)
+            return self.tiled(group.parts[0], group.anchor)
         rows = tuple(var for var in self.axes(group.parts[0]) if group.rows is None or var in group.rows)
         for part in group.parts[1:]:
             self.place(part.tensor, part.index, rows)
@@ -134,12 +134,8 @@ class _Assignment:
         value = _Resolver(self, part.inlined, {})(part.value)
         return Nest(self.target(part), axes, value, part.tensor.combiner, part.over)
 
-    def contraction(self, part: Part, anchor: Anchor) -> Contraction:
-        product, total = anchor.product, Register(anchor.product.dtype)
+    def tiled(self, part: Part, anchor: Anchor) -> Fused:
+        total = Register(anchor.product.dtype)
         resolve = _Resolver(self, part.inlined | {anchor.read: total.value}, anchor.root_index)
-        left, right = (self.place(read.subject)[read.indices] for read in (product.left, product.right))
-        return Contraction(
-            *(product.batch, product.rows, product.column, product.depth),
-            *(left, right, product.panel, product.offset),
-            *(total, resolve(self.target(part)), resolve(part.value)),
-        )
+        load = Rewriter({}, lambda expr: self.place(expr.subject)[expr.indices] if expr.op == "read" else None)
+        return anchor.product.kernel(load, Epilogue(total, resolve(self.target(part)), resolve(part.value)))

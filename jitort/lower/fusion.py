@@ -19,7 +19,7 @@ from jitort.ir import sizes
 from jitort.ir.expr import Expr, walk
 from jitort.ir.sizes import Atom, Compound, Shape, Size, Var
 from jitort.lower import folding
-from jitort.lower.contraction import Product
+from jitort.lower.contraction.product import Tiled
 from jitort.lower.tensor import Computed, Tensor, variables
 
 _LARGEST_PART = 100  # expressions; it bounds compile time, and the depth of every recursion over an expression
@@ -57,7 +57,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Anchor:
-    product: Product
+    product: Tiled
     read: Expr
     root_index: dict[Var, Size]  # the root's variables in terms of the product's
 
@@ -123,12 +123,12 @@ class _Fuser:
         if folding.worth_folding(tensor):
             self.fusion.folded.append(tensor)
             return
-        if not isinstance(tensor, Computed | Product):
+        if not isinstance(tensor, Computed | Tiled):
             self.fusion.groups.append(Group(tensor, members=[tensor]))
             self.need_in_memory(tensor.sources)
             return
         reason = self.obstacle(tensor, uses)
-        if not reason and isinstance(tensor, Product):
+        if not reason and isinstance(tensor, Tiled):
             reason = self.anchor(tensor, uses)
         elif not reason and isinstance(tensor, Computed):
             reason = self.inline(tensor, uses)
@@ -146,10 +146,10 @@ class _Fuser:
             return "it does not change within the loop that reads it"
         return ""
 
-    def start_group(self, tensor: Computed | Product) -> None:
+    def start_group(self, tensor: Computed | Tiled) -> None:
         group = Group(tensor, members=[tensor])
         self.fusion.groups.append(group)
-        if isinstance(tensor, Product):
+        if isinstance(tensor, Tiled):
             group.parts.append(Part(group, tensor, tensor.axes, tensor[tensor.axes]))
             group.anchor = Anchor(tensor, tensor[tensor.axes], {})
             self.need_in_memory(tensor.sources)
@@ -165,7 +165,7 @@ class _Fuser:
         for use in () if free_of_charge else uses:
             if len(uses) > 1:
                 return "it has several readers"
-            if _repeats(use.part, use.read):
+            if _repeats(use.part, use.read) and not (use.part.over and _is_padding(tensor.body)):
                 return "each element is read many times"
             if any(_divides_loop(index) for index in use.read.indices):
                 return "it is read through a reshape that would divide in the inner loop"
@@ -177,7 +177,7 @@ class _Fuser:
             self.add_reads(use.part, use.part.inlined[use.read])
         return ""
 
-    def anchor(self, product: Product, uses: list[Use]) -> str:
+    def anchor(self, product: Tiled, uses: list[Use]) -> str:
         part, read = uses[0].part, uses[0].read
         if len(uses) > 1:
             return "it has several readers"
@@ -230,6 +230,11 @@ def _comes_from_reduction(tensor: Tensor, steps: int = 8) -> bool:
             return True
         frontier = list(dict.fromkeys(source for each in computed for source in each.sources))
     return False
+
+
+def _is_padding(value: Expr) -> bool:
+    """Reading through it costs a well-predicted branch, which is less than a padded copy."""
+    return value.op == "when" and [side.op for side in value.args[1:]] == ["read", "const"]
 
 
 def _repeats(part: Part, read: Expr) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from jitort.ir import sizes
 from jitort.ir.expr import walk
 from jitort.ir.sizes import Var
-from jitort.lower.contraction import Operands, Product
+from jitort.lower.contraction.product import Operands, Tiled
 from jitort.lower.fusion import Fusion
 from jitort.lower.tensor import Computed, Tensor
 
@@ -26,7 +26,7 @@ def choose_orders(fusion: Fusion, row_major: Collection[Tensor]) -> dict[Tensor,
     for tensor in fusion.tensors:
         order = tuple(range(tensor.rank))
         if tensor not in fixed and not isinstance(tensor, Operands):
-            if isinstance(tensor, Product):
+            if isinstance(tensor, Tiled):
                 order = _ending_with(order, [tensor.axes.index(tensor.column)])
             elif isinstance(tensor, Computed) and tensor.destination is None:
                 order = _inherited(tensor, orders)
@@ -41,12 +41,11 @@ def choose_orders(fusion: Fusion, row_major: Collection[Tensor]) -> dict[Tensor,
 
 
 def _wishes(fusion: Fusion) -> dict[Tensor, list[int]]:
-    """For the left operand of each product, the axes that its innermost loop runs through."""
+    """For the operands of tiled kernels, the axes that their innermost loops run through."""
     wishes: dict[Tensor, list[int]] = {}
     for tensor in fusion.tensors:
-        if isinstance(tensor, Product):
-            axes = [axis for axis, index in enumerate(tensor.left.indices) if tensor.depth[-1] in sizes.free(index)]
-            wishes.setdefault(tensor.left.subject, axes)
+        for read, var in tensor.wishes() if isinstance(tensor, Tiled) else ():
+            wishes.setdefault(read.subject, [axis for axis, i in enumerate(read.indices) if var in sizes.free(i)])
     return wishes
 
 

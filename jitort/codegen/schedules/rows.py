@@ -24,7 +24,8 @@ from jitort.ir.sizes import Size, Var
 from jitort.ir.target import Target
 
 _TASK_INSTRUCTIONS = 1 << 15  # Enough that finding its rows is a small part of a task.
-_MOST_UNROLLED = 32  # terms of a reduction
+_MOST_UNROLLED = 9  # terms of a reduction
+_WINDOWS = 6  # Neighbours that are reduced together: they share loads, and hide each other's latency.
 
 Values = dict[Var, Size]
 
@@ -37,33 +38,43 @@ def schedule_rows(passes: RowPasses, target: Target) -> Kernel:
     vector_row = min(prices, key=prices.__getitem__) if prices and min(prices.values()) < along else None
     if vector_row is not None:
         rows = (*[var for var in rows if var is not vector_row], vector_row)
-    wide = lanes * (4 if any(nest.over for nest in nests) else 2)
+    sliding = rows[-2] if vector_row is not None and rows[1:] and _slides(nests, rows[-2]) else None
+    wide = lanes * (1 if sliding else 4 if any(nest.over for nest in nests) else 2)
 
     row_work = sum(sizes.product(extents(nest.axes + nest.over)) * (cost(nest.value) + 1) for nest in nests)
-    split, run = _split(rows, sizes.estimate(row_work), wide if vector_row is not None else 1)
+    if sliding is None:
+        split, run = _split(rows, sizes.estimate(row_work), wide if vector_row is not None else 1)
+    else:
+        split, run = _split(rows[:-1], sizes.estimate(row_work * rows[-1].extent), _WINDOWS)
     task_shape = (*extents(rows[:split]), *[sizes.ceil_div(var.extent, run) for var in rows[split : split + 1]])
     task = Var(sizes.product(task_shape), "task")
     b, place = Builder(), sizes.unflatten(task, task_shape)
 
-    def row_loops(position: int, values: Values) -> Iterator[tuple[Values, int]]:
+    def row_loops(position: int, places: list[Values]) -> Iterator[tuple[list[Values], int]]:
+        """Yields the rows that are computed together, and the width of their vectors."""
         if position == len(rows):
-            yield values, 1
+            yield places, 1
             return
         var = rows[position]
         start = place[-1] * run if position == split and task_shape[-1] != 1 else 0
         count = var.extent if start == 0 else run if var.extent % run == 0 else sizes.least(var.extent - start, run)
         if var is vector_row:
             unit = next(unit for unit in (wide, lanes, 1) if var.extent % unit == 0)  # Known to leave no tail.
-            count = count // unit * unit if start != 0 else count
-            yield from ((values | {var: start + i}, width) for i, width in vector_steps(b, count, wide, lanes))
-        else:
-            for i in b.loop(count):
-                yield from row_loops(position + 1, values | {var: start + i})
+            for i, width in vector_steps(b, count // unit * unit if start != 0 else count, wide, lanes):
+                yield [values | {var: start + i} for values in places], width
+            return
+        for together in (_WINDOWS, 1) if var is sliding else (1,):
+            steps = count // together
+            for i in b.loop(steps):
+                yield from row_loops(
+                    position + 1, [places[0] | {var: start + i * together + n} for n in range(together)]
+                )
+            start, count = start + steps * together, count - steps * together
 
-    for values, width in row_loops(min(split, len(rows)), dict(zip(rows[:split], place))):
-        row = _Row(b, width, lanes if vector_row is None else 1)
+    for places, width in row_loops(min(split, len(rows)), [dict(zip(rows[:split], place))]):
+        together = [_Row(b, values, width, lanes if vector_row is None else 1) for values in places]
         for nest in nests:
-            row.run(nest, values)
+            _run(nest, together)
     return Kernel(task, b.block, sizes.product(extents(rows)) * row_work * WORK_OF_AN_INSTRUCTION)
 
 
@@ -103,14 +114,33 @@ def _split(rows: Sequence[Var], row_work: int, multiple: int) -> tuple[int, int]
 
 
 class _Row:
-    """Writes the nests for one row, or for `width` rows side by side. Its own loops may take `lanes` at a time."""
+    """One row, or `width` rows side by side. Its own loops may take `lanes` at a time."""
 
-    def __init__(self, b: Builder, width: int, lanes: int) -> None:
-        self.b, self.width, self.lanes = b, width, lanes
+    def __init__(self, b: Builder, values: Values, width: int, lanes: int) -> None:
+        self.b, self.values, self.width, self.lanes = b, values, width, lanes
         self.scalars: dict[Buffer, Expr] = {}  # A local without axes stays in a register.
         self.widened: dict[Buffer, Buffer] = {}
 
-    def resolve(self, expr: Expr) -> Expr | None:
+    def at(self, expr: Expr, inner: Values) -> Expr:
+        return Rewriter(self.values | inner, self._local)(expr)
+
+    def put(self, nest: Nest, inner: Values, result: Expr) -> None:
+        if nest.target.subject.scratch and not nest.axes:
+            self.scalars[nest.target.subject] = self.b.let(result, self.width)
+        else:
+            self.b.store(self.at(nest.target, inner), result)
+
+    def loops(self, variables: Sequence[Var], vector: Var | None, wide: int = 1) -> Iterator[tuple[Values, int]]:
+        outer = [var for var in variables if var is not vector]
+        for index in self.b.loops(extents(tuple(outer))):
+            inner = dict(zip(outer, index))
+            if vector is None or vector not in variables:
+                yield inner, 1
+            else:
+                steps = vector_steps(self.b, vector.extent, wide, self.lanes)
+                yield from ((inner | {vector: i}, width) for i, width in steps)
+
+    def _local(self, expr: Expr) -> Expr | None:
         if expr.op != "load" or not expr.subject.scratch:
             return None
         buffer = expr.subject
@@ -120,53 +150,60 @@ class _Row:
             self.widened[buffer] = Buffer(buffer.dtype, buffer.length * self.width, scratch=True)
         return self.widened[buffer][expr.indices[0] * self.width + sizes.lane(self.width)]
 
-    def run(self, nest: Nest, values: Values) -> None:
-        candidates = (*reversed(nest.axes + nest.over), None) if self.lanes > 1 else (None,)
-        vector = min(candidates, key=lambda var: _price(nest, var, self.lanes))
-        for inner, width in self.loops(nest.axes, vector, values, 2 * self.lanes):
-            lanes = max(width, self.width)
-            result = self.reduce(nest, vector, inner, lanes) if nest.over else Rewriter(inner, self.resolve)(nest.value)
-            if nest.target.subject.scratch and not nest.axes:
-                self.scalars[nest.target.subject] = self.b.let(result, self.width)
-            else:
-                self.b.store(Rewriter(inner, self.resolve)(nest.target), result)
 
-    def loops(
-        self, variables: Sequence[Var], vector: Var | None, values: Values, wide: int
-    ) -> Iterator[tuple[Values, int]]:
-        outer = [var for var in variables if var is not vector]
-        for index in self.b.loops(extents(tuple(outer))):
-            inner = values | dict(zip(outer, index))
-            if vector is None or vector not in variables:
-                yield inner, 1
-            else:
-                steps = vector_steps(self.b, vector.extent, wide, self.lanes)
-                yield from ((inner | {vector: i}, width) for i, width in steps)
-
-    def reduce(self, nest: Nest, vector: Var | None, values: Values, lanes: int) -> Expr:
-        b, start = self.b, identity(nest.combiner, nest.value.dtype)
+def _run(nest: Nest, rows: list[_Row]) -> None:
+    lead = rows[0]
+    candidates = (*reversed(nest.axes + nest.over), None) if lead.lanes > 1 else (None,)
+    vector = min(candidates, key=lambda var: _price(nest, var, lead.lanes))
+    for inner, width in lead.loops(nest.axes, vector, 2 * lead.lanes):
         if vector in nest.over:
-            totals = {width: b.register(start, width) for width in (4 * self.lanes, self.lanes)}
-            for inner, width in self.loops(nest.over, vector, values, 4 * self.lanes):
-                b.assign(totals[width], self.combine(nest, totals[width].value, inner))
-            return apply(nest.combiner, *[b.let(across(nest.combiner, total.value)) for total in totals.values()])
-        looped = nest.over
-        while looped and _is_short(nest.over[len(looped) - 1 :]):
-            looped = looped[:-1]
-        unrolled = nest.over[len(looped) :]
-        total = b.register(start, lanes)
-        for inner, _ in self.loops(looped, None, values, 1):
-            for point in itertools.product(*[range(sizes.estimate(var.extent)) for var in unrolled]):
-                b.assign(total, self.combine(nest, total.value, inner | dict(zip(unrolled, point))))
-        return total.value
-
-    def combine(self, nest: Nest, total: Expr, values: Values) -> Expr:
-        term = Rewriter(values, self.resolve)(nest.value)
-        if nest.combiner == "add" and term.op == "mul":
-            return fma(term.args[0], term.args[1], total)
-        return apply(nest.combiner, total, term)
+            results = [_reduce_along(nest, lead, inner, vector)]
+        elif nest.over:
+            results = _reduce_lanewise(nest, rows, inner, max(width, lead.width))
+        else:
+            results = [row.at(nest.value, inner) for row in rows]
+        for row, result in zip(rows, results, strict=True):
+            row.put(nest, inner, result)
 
 
-def _is_short(variables: tuple[Var, ...]) -> bool:
-    trips = sizes.product(extents(variables))
-    return isinstance(trips, int) and trips <= _MOST_UNROLLED
+def _reduce_along(nest: Nest, row: _Row, outer: Values, vector: Var | None) -> Expr:
+    """Vectors run along the reduction, so their lanes are combined at the end."""
+    b, start = row.b, identity(nest.combiner, nest.value.dtype)
+    totals = {width: b.register(start, width) for width in (4 * row.lanes, row.lanes)}
+    for inner, width in row.loops(nest.over, vector, 4 * row.lanes):
+        b.assign(totals[width], _combine(nest, totals[width].value, row.at(nest.value, outer | inner)))
+    return apply(nest.combiner, *[b.let(across(nest.combiner, total.value)) for total in totals.values()])
+
+
+def _reduce_lanewise(nest: Nest, rows: list[_Row], outer: Values, lanes: int) -> list[Expr]:
+    """Each lane has a total of its own. The last loop is unrolled, so that neighbouring windows share their loads."""
+    b, last = rows[0].b, nest.over[-1]
+    unrolled = isinstance(last.extent, int) and last.extent <= _MOST_UNROLLED
+    points: list[Values] = [{last: n} for n in range(sizes.estimate(last.extent))] if unrolled else [{}]
+    totals = [b.register(identity(nest.combiner, nest.value.dtype), lanes) for _ in rows]
+    for inner, _ in rows[0].loops(nest.over[: -1 if unrolled else None], None):
+        padded: dict[Expr, Expr] = {}
+
+        def once(expr: Expr, padded: dict[Expr, Expr] = padded) -> Expr:
+            if expr.op == "when" and expr not in padded:
+                padded[expr] = b.let(expr, lanes)
+            return padded.get(expr, expr)
+
+        for (row, total), point in itertools.product(zip(rows, totals), points):
+            term = row.at(nest.value, outer | inner | point)
+            term = once(term.args[0]) * term.args[1] if term.op == "mul" else once(term)
+            b.assign(total, _combine(nest, total.value, term))
+    return [total.value for total in totals]
+
+
+def _combine(nest: Nest, total: Expr, term: Expr) -> Expr:
+    if nest.combiner == "add" and term.op == "mul":
+        return fma(term.args[0], term.args[1], total)
+    return apply(nest.combiner, total, term)
+
+
+def _slides(nests: Sequence[Nest], var: Var) -> bool:
+    """Whether the kernel reduces small windows that move along `var`."""
+    windows = [nest for nest in nests if nest.over and sizes.estimate(nest.over[-1].extent) <= _MOST_UNROLLED]
+    reads = [(load, nest.over[-1]) for nest in windows for load in walk(nest.value) if load.op == "load"]
+    return not any(nest.axes for nest in nests) and any({var, tap} <= load.free for load, tap in reads)

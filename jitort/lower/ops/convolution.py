@@ -9,6 +9,7 @@ from jitort.ir.expr import Expr, inside, when
 from jitort.ir.guards import pin, require, require_equal
 from jitort.ir.sizes import Shape, Size
 from jitort.lower.contraction import contract
+from jitort.lower.contraction.winograd import as_winograd
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, compute, compute_parts, reduction, valid_shape
 from jitort.lower.views import padded
@@ -35,14 +36,15 @@ def conv(
     for own, stated in zip(w.shape[2:], kernel_shape or ()):
         require_equal(own, stated, f"the weights' shape {{}} does not have the kernel_shape {kernel_shape}", w.shape)
     window = Window.over(x.shape[2:], [pin(extent) for extent in w.shape[2:]], **geometry)
-    return _biased(_correlate(site, window.pad(x), w, window, group), b)
+    y = as_winograd(x, w, window, site.target) if group == 1 else None
+    return _biased(_correlate(site, window.pad(x), w, window, group) if y is None else y, b)
 
 
 def _correlate(site: Site, x: Tensor, w: Tensor, window: Window, groups: int) -> Tensor:
     batch, filters, channels = x.shape[0], w.shape[0] // groups, w.shape[1]
     shape = (batch, w.shape[0], *window.outputs)
     if groups > 1 and channels == 1:  # Depthwise: there is nothing to sum over but the taps.
-        x.innermost, taps = 1, w.move_axis(0, -1).stored()
+        taps = w.move_axis(0, -1).stored()
         y = reduction(
             "add",
             shape,

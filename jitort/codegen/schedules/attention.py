@@ -1,0 +1,205 @@
+"""The schedule for attention, with an online softmax: no score outlives its block of keys.
+
+    for each task: a head, and a few panels of queries
+      transpose the queries, so that each has a lane
+      for each block of keys
+        for each panel
+          scores = keys * queries                    a register tile, whose rows are keys
+          move each query's maximum, and rescale     lane by lane: nothing is summed across a vector
+          outputs += values * exp(scores - maximum)  a register tile, whose rows are features
+      divide by the sums, and transpose back
+
+Keys and values are read where they lie, so shared heads and caches need no copy. Too few queries to fill a panel, as
+in decoding, take another path, with vectors along the features.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from jitort.codegen.schedules.tasks import THREADS, vector_steps
+from jitort.codegen.schedules.tiles import Tile, Values, finish, named
+from jitort.ir import sizes
+from jitort.ir.dtypes import FLOAT32
+from jitort.ir.expr import Expr, Rewriter, across, apply, exp, fma, where
+from jitort.ir.fused import Attention, extents
+from jitort.ir.loops import Buffer, Builder, Kernel
+from jitort.ir.sizes import Size, Var, ceil_div, greatest, least
+from jitort.ir.target import Target
+
+_KEYS = 96  # in a block; a multiple of every tile's height, and its scores fill a fifth of L1
+_MOST_QUERIES = 128  # in a task: each block of keys and values is fetched once for them all
+
+
+def schedule_attention(attention: Attention, target: Target) -> Kernel:
+    return _Schedule(attention, target).kernel()
+
+
+def _scratch(length: Size) -> Buffer:
+    return Buffer(FLOAT32, length, scratch=True)
+
+
+def _shift(maximum: Expr) -> Expr:
+    """What to subtract from the scores. If all so far are masked, they must count as nothing, and not as NaN."""
+    return where(maximum > -math.inf, maximum, 0.0)
+
+
+class _Schedule:
+    def __init__(self, a: Attention, target: Target) -> None:
+        self.a, self.b = a, Builder()
+        self.query_count = sizes.product(extents(a.rows))
+        self.width = min(target.panel_width(self.query_count, FLOAT32), 3 * target.lanes(FLOAT32))
+        self.tile = Tile(self.b, target, self.width, FLOAT32)
+        self.lanes, self.features = self.tile.lanes, a.column.extent
+
+    def kernel(self) -> Kernel:
+        a, b = self.a, self.b
+        heads, panels = sizes.product(extents(a.batch)), ceil_div(self.query_count, self.width)
+        most = _MOST_QUERIES // self.width
+        each = greatest(ceil_div(panels, greatest(ceil_div(panels, most), ceil_div(6 * THREADS - 5, heads))), 1)
+        shape = (*extents(a.batch), ceil_div(panels, each))
+        task = Var(sizes.product(shape), "task")
+        *batch, block = sizes.unflatten(task, shape)
+        self.batch: Values = {var: named(b, index) for var, index in zip(a.batch, batch)}
+        few = self.query_count <= self.width // 4
+        if few is not False:
+            with b.branch(few):
+                for query in b.loop(self.query_count, "query"):
+                    self.one_query(self.batch | dict.fromkeys(a.rows, query))
+        if few is not True:
+            with b.branch(self.query_count > self.width // 4):
+                first = named(b, block * each)
+                self.panels_of_queries(first * self.width, named(b, least(panels - first, each)), most)
+        work = heads * greatest(self.query_count, 4) * a.key.extent * 2 * (a.depth.extent + self.features + 32)
+        return Kernel(task, b.block, work)
+
+    def score(self, values: Values, product: Expr) -> Expr:
+        return Rewriter(values, {self.a.product.value: product}.get)(self.a.score)
+
+    def finish(self, values: Values, output: Expr, total: Expr) -> None:
+        assert self.a.epilogue
+        is_zero = ~(total > 0) if self.a.clears_nan else self.a.key.extent < 1
+        finish(self.b, self.a.epilogue, values, where(is_zero, 0.0, output * (1 / total)))
+
+    def panels_of_queries(self, first: Size, count: Size, most: int) -> None:
+        a, b, width, depth = self.a, self.b, self.width, self.a.depth.extent
+        queries, outputs = _scratch(most * depth * width), _scratch(most * self.features * width)
+        maxima, totals, scores = _scratch(most * width), _scratch(most * width), _scratch(_KEYS * width)
+        for panel in b.loop(count, "panel"):
+            for j in b.loop(width, "j"):
+                row = self.batch | dict.fromkeys(a.rows, least(first + panel * width + j, self.query_count - 1))
+                for d, _ in vector_steps(b, depth, self.lanes, self.lanes):
+                    b.store(queries[(panel * depth + d) * width + j], Rewriter(row | {a.depth: d})(a.queries))
+        for j in b.loop(count * width // self.lanes):
+            b.store(maxima[j * self.lanes + sizes.lane(self.lanes)], -math.inf)
+            b.store(totals[j * self.lanes + sizes.lane(self.lanes)], 0.0)
+        for j in b.loop(count * self.features * width // self.lanes):
+            b.store(outputs[j * self.lanes + sizes.lane(self.lanes)], 0.0)
+
+        for block in b.loop(ceil_div(a.key.extent, _KEYS), "block"):
+            start, keys = block * _KEYS, named(b, least(a.key.extent - block * _KEYS, _KEYS))
+            for panel in b.loop(count, "panel"):
+                self.multiply_keys(scores, queries, panel, start, keys)
+                factors = self.exponentiate(scores, maxima, totals, first, panel, start, keys)
+                self.multiply_values(outputs, scores, factors, panel, start, keys)
+
+        for j in b.loop(least(self.query_count - first, count * width), "query"):
+            row = self.batch | dict.fromkeys(a.rows, first + j)
+            total = b.let(totals[j])
+            for e, _ in vector_steps(b, self.features, self.lanes, self.lanes):
+                self.finish(row | {a.column: e}, outputs[(j // width * self.features + e) * width + j % width], total)
+
+    def multiply_keys(self, scores: Buffer, queries: Buffer, panel: Size, start: Size, keys: Size) -> None:
+        a, b, tile = self.a, self.b, self.tile
+        for n in b.loop(ceil_div(keys, tile.rows), "tile"):
+            rows = [n * tile.rows + offset for offset in range(tile.rows)]
+            lefts = [Rewriter(self.batch | {a.key: start + least(row, keys - 1)})(a.keys) for row in rows]
+            sums, steps = tile.sums(tile.rows), ({a.depth: d} for d in tile.unrolled(a.depth.extent))
+            tile.accumulate(sums, lefts, lambda j: queries[(panel * a.depth.extent + a.depth) * self.width + j], steps)
+            for total, row, j in tile.each(sums, rows):
+                b.store(scores[row * self.width + j], total.value)
+
+    def exponentiate(
+        self, scores: Buffer, maxima: Buffer, totals: Buffer, first: Size, panel: Size, start: Size, keys: Size
+    ) -> list[Expr]:
+        """Turn the scores into weights. Gives the factors by which the earlier weights have shrunk."""
+        a, b, lanes, columns = self.a, self.b, self.lanes, self.tile.columns
+        offset = panel * self.width
+        largest = [b.register(maxima[offset + j], lanes) for j in columns]
+        for ragged in self.ragged_or_not(first + offset):
+            for key in b.loop(keys, "key"):
+                for j, maximum in zip(columns, largest):
+                    query, place = first + offset + j, scores[key * self.width + j]
+                    with b.branch(query < self.query_count if ragged else True):
+                        score = self.score(self.batch | dict.fromkeys(a.rows, query) | {a.key: start + key}, place)
+                        score = b.let(score, lanes)
+                        b.assign(maximum, apply("larger", score, maximum.value))
+                        b.store(place, score)
+        shifts = [b.let(_shift(maximum.value), lanes) for maximum in largest]
+        factors = [b.let(exp(maxima[offset + j] - shift), lanes) for j, shift in zip(columns, shifts)]
+        sums = [b.register(totals[offset + j] * factor, lanes) for j, factor in zip(columns, factors)]
+        for key in b.loop(keys, "key"):
+            for j, shift, total in zip(columns, shifts, sums):
+                weight = b.let(exp(scores[key * self.width + j] - shift), lanes)
+                b.store(scores[key * self.width + j], weight)
+                b.assign(total, total.value + weight)
+        for j, maximum, total in zip(columns, largest, sums):
+            b.store(maxima[offset + j], maximum.value)
+            b.store(totals[offset + j], total.value)
+        return factors
+
+    def ragged_or_not(self, first: Size) -> Iterator[bool]:
+        """A mask that depends on the query must not be read for the lanes past the last one."""
+        if self.a.score.free.isdisjoint(self.a.rows) or self.query_count % self.width == 0:
+            yield False
+            return
+        with self.b.branch(first + self.width <= self.query_count):
+            yield False
+        with self.b.otherwise():
+            yield True
+
+    def multiply_values(
+        self, outputs: Buffer, weights: Buffer, factors: list[Expr], panel: Size, start: Size, keys: Size
+    ) -> None:
+        a, b, tile = self.a, self.b, self.tile
+        key = Var(_KEYS)
+        for n in b.loop(ceil_div(self.features, tile.rows), "tile"):
+            for offsets in tile.shapes(n * tile.rows, self.features):
+                rows, sums = [n * tile.rows + offset for offset in offsets], tile.sums(len(offsets))
+                lefts = [Rewriter(self.batch | {a.key: start + key, a.column: row})(a.values) for row in rows]
+                steps = ({key: k} for k in tile.unrolled(keys))
+                tile.accumulate(sums, lefts, lambda j: weights[key * self.width + j], steps)
+                for total, row, j in tile.each(sums, rows):
+                    place = outputs[(panel * self.features + row) * self.width + j]
+                    b.store(place, fma(place, factors[tile.columns.index(j)], total.value))
+
+    def one_query(self, row: Values) -> None:
+        a, b, lanes = self.a, self.b, self.lanes
+        weights = _scratch(a.key.extent)
+        largest = b.register(-math.inf)
+        for key in b.loop(a.key.extent, "key"):
+            product = b.register(0.0, lanes)
+            for d in _unrolled_vectors(b, a.depth.extent, lanes):
+                at = Rewriter(row | {a.key: key, a.depth: d})
+                b.assign(product, fma(at(a.queries), at(a.keys), product.value))
+            score = b.let(self.score(row | {a.key: key}, b.let(across("add", product.value))))
+            b.store(weights[key], score)
+            b.assign(largest, apply("larger", score, largest.value))
+        sums = b.register(0.0, lanes)
+        for key, _ in vector_steps(b, a.key.extent, lanes, lanes):
+            b.store(weights[key], exp(weights[key] - _shift(largest.value)))
+            b.assign(sums, sums.value + weights[key])
+        total = b.let(across("add", sums.value))
+        for e, width in vector_steps(b, self.features, min(8 * lanes, 64), lanes):
+            output = b.register(0.0, width)
+            for key in b.loop(a.key.extent, "key"):
+                b.assign(output, fma(weights[key], Rewriter(row | {a.key: key, a.column: e})(a.values), output.value))
+            self.finish(row | {a.column: e}, output.value, total)
+
+
+def _unrolled_vectors(b: Builder, count: Size, lanes: int) -> Iterator[Size]:
+    if isinstance(count, int) and count % lanes == 0 and count <= 16 * lanes:
+        yield from (start + sizes.lane(lanes) for start in range(0, count, lanes))
+    else:
+        yield from (position for position, _ in vector_steps(b, count, lanes, lanes))

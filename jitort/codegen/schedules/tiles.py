@@ -1,0 +1,111 @@
+"""The register tile at the heart of every product: a few rows by a few vectors of sums."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from jitort.ir import sizes
+from jitort.ir.dtypes import DType
+from jitort.ir.expr import Expr, Rewriter, as_expr, as_index, const, fma
+from jitort.ir.fused import Epilogue
+from jitort.ir.loops import Buffer, Builder, Register
+from jitort.ir.sizes import Size, Var, ceil_div, least
+from jitort.ir.target import CACHE_LINE, Target
+
+UNROLL = 4
+_SUMS_IN_FLIGHT = 8  # Two multiply-adds start in each cycle, and take four.
+
+Values = dict[Var, Size]
+
+
+class Tile:
+    def __init__(self, b: Builder, target: Target, width: int, dtype: DType) -> None:
+        self.b, self.width, self.dtype = b, width, dtype
+        self.lanes = target.lanes(dtype)
+        self.columns = [start + sizes.lane(self.lanes) for start in range(0, width, self.lanes)]
+        self.rows = target.tile_rows(len(self.columns))
+        self.wide = self.lanes * (2 - len(self.columns) % 2)  # the widest vector that divides a panel
+
+    def shapes(self, row: Size, count: Size) -> Iterator[list[Size]]:
+        """Branches for a full tile at `row` of `count`, and for a ragged one. Yields their rows, counted from `row`."""
+        b, rest = self.b, count % self.rows
+        if rest == 0 or count == rest:
+            yield list(range(sizes.estimate(rest) or self.rows))
+            return
+        with b.branch(row + self.rows <= count):
+            yield list(range(self.rows))
+        with b.otherwise():
+            if isinstance(rest, int):
+                yield list(range(rest))
+                return
+            # Fewer rows than these would be no faster. Where they are too many, the last is done again.
+            few, left = min(-(-_SUMS_IN_FLIGHT // len(self.columns)), self.rows), count - row
+            for step in b.loop(ceil_div(left, few)):
+                yield [named(b, least(step * few + offset, left - 1)) for offset in range(few)]
+
+    def sums(self, rows: int) -> list[list[Register]]:
+        return [[self.b.register(const(0, self.dtype), self.lanes) for _ in self.columns] for _ in range(rows)]
+
+    def each(self, sums: list[list[Register]], rows: Sequence[Size]) -> Iterator[tuple[Register, Size, Size]]:
+        """Each sum with its row and its columns."""
+        for row, row_sums in zip(rows, sums, strict=True):
+            yield from ((total, row, column) for total, column in zip(row_sums, self.columns))
+
+    def accumulate(
+        self, sums: list[list[Register]], lefts: Sequence[Expr], right: Callable[[Size], Expr], steps: Iterable[Values]
+    ) -> None:
+        """For each step of the depth, add the outer product of `lefts` and `right(columns)`."""
+        rights = [right(column) for column in self.columns]
+        for values in steps:
+            at = Rewriter(values)
+            vectors = [self.b.let(at(vector), self.lanes) for vector in rights]
+            for left, row_sums in zip(lefts, sums):
+                for vector, total in zip(vectors, row_sums):
+                    self.b.assign(total, fma(at(left), vector, total.value))
+
+    def unrolled(self, count: Size, each_round: Callable[[Size], None] | None = None) -> Iterator[Size]:
+        """A loop over `count` steps of the depth. `each_round` is told how many are done."""
+        unroll = count if isinstance(count, int) and 0 < count <= 2 * UNROLL + 1 else UNROLL
+        rounds = count // unroll
+        for step in self.b.loop(rounds, "k"):
+            if each_round:
+                each_round(step * unroll)
+            yield from (step * unroll + n for n in range(unroll))
+        yield from (rounds * unroll + k for k in self.b.loop(count - rounds * unroll, "k"))
+
+    def prefetcher(self, buffer: Buffer, start: Size, depth: Size, tile: Size, tiles: Size) -> Callable[[Size], None]:
+        """Fetches a panel that is needed later, a little in each round. All tiles of rows share that work evenly."""
+        lines = max(UNROLL * self.width * buffer.dtype.itemsize // CACHE_LINE // 2, 1)
+        step = ceil_div(self.width, tiles)  # elements for each step of the depth
+        first = start + tile * ceil_div(depth * self.width, tiles)
+
+        def each_round(done: Size) -> None:
+            for line in range(lines):
+                self.b.prefetch(buffer.address(first + (done + line * UNROLL // lines) * step))
+
+        return each_round
+
+
+def named(b: Builder, size: Size) -> Size:
+    """The size as a single unknown, which keeps the indices that are built on it short."""
+    return size if isinstance(size, int) else as_index(b.let(as_expr(size)))
+
+
+def even_blocks(extent: Size, most: int, multiple: int = 1) -> int:
+    """The size of equal blocks, of about `most` or less, that cover the extent."""
+    if not isinstance(extent, int):
+        return max(most // multiple, 1) * multiple
+    blocks = -(-extent // max(most, 1))
+    return min(-(-extent // (blocks * multiple)) * multiple, extent)
+
+
+def part(extent: Size, size: Size, block: Size) -> Size:
+    """How much of the extent lies in the given block."""
+    return (
+        size if extent == size or (isinstance(size, int) and extent % size == 0) else least(extent - block * size, size)
+    )
+
+
+def finish(b: Builder, epilogue: Epilogue, values: Values, total: Expr) -> None:
+    at = Rewriter(values, {epilogue.total.value: total}.get)
+    b.store(at(epilogue.target), at(epilogue.value))

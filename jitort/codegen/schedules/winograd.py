@@ -1,0 +1,215 @@
+"""The schedule for Winograd convolutions. All three steps are one kernel, so what lies between them stays in cache.
+
+for each task: a block of tiles of the image, and a share of the filters
+  for each tile: its inputs -> their values at the points, one axis after the other
+  for each block of panels
+    for each point: a matrix product over the channels
+    for each tile: the values at the points -> its outputs, and the epilogue
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+
+from jitort.codegen.schedules.tasks import THREADS, vector_steps
+from jitort.codegen.schedules.tiles import Tile, Values, even_blocks, finish, named, part
+from jitort.ir import sizes
+from jitort.ir.dtypes import FLOAT32
+from jitort.ir.expr import Expr, Rewriter, all_of, fma, inside, when
+from jitort.ir.fused import Matrix, Winograd, WinogradAxis, extents
+from jitort.ir.loops import Buffer, Builder, Kernel
+from jitort.ir.sizes import Shape, Size, Var, ceil_div, greatest, least
+from jitort.ir.target import CACHE_LINE, Target
+
+_SKEW = CACHE_LINE // 4  # Keeps the points' planes, whose sizes are often powers of two, out of each other's sets.
+
+
+def schedule_winograd(convolution: Winograd, target: Target) -> Kernel:
+    return _Schedule(convolution, target).kernel()
+
+
+class _Schedule:
+    def __init__(self, w: Winograd, target: Target) -> None:
+        self.w, self.b, self.width = w, Builder(), w.weights.width
+        self.tile = Tile(self.b, target, self.width, FLOAT32)
+        self.points = tuple(len(axis.into_points) for axis in w.spatial)
+        # With dilation, a tile takes every so-manyth position, and as many tiles interleave.
+        counts = [ceil_div(a.output.extent, len(a.from_points) * a.dilation) * a.dilation for a in w.spatial]
+        self.grid = (*extents(w.batch), *counts)
+        self.channels, point_bytes = sizes.estimate(w.channel.extent), 4 * math.prod(self.points)
+
+        # Inputs and sums of a block fit half of L2, unless fewer tiles would leave the weights' journey unpaid.
+        self.panels = even_blocks(w.weights.panel.extent, 64 // self.width)
+        fitting = target.l2_bytes // 2 // (point_bytes * (self.channels + self.panels * self.width))
+        streams = point_bytes * self.channels * sizes.estimate(w.column.extent) > target.l2_bytes // 4
+        self.most = min(max(fitting, 24 if streams else 1), 96)
+        self.most = -(-self.most // self.tile.rows) * self.tile.rows
+        self.input_plane = self.most * self.channels + _SKEW
+        self.sum_plane = self.most * self.panels * self.width + _SKEW
+        self.inputs, self.sums = (self.scratch(plane) for plane in (self.input_plane, self.sum_plane))
+
+    def scratch(self, plane: int) -> Buffer:
+        return Buffer(FLOAT32, math.prod(self.points) * plane, scratch=True)
+
+    def kernel(self) -> Kernel:
+        w, b, height = self.w, self.b, self.tile.rows
+        tiles, column_blocks = sizes.product(self.grid), ceil_div(w.weights.panel.extent, self.panels)
+        each = greatest(ceil_div(ceil_div(tiles, height), ceil_div(tiles, self.most)), 1) * height
+        blocks = ceil_div(tiles, each)
+        splits = least(greatest(ceil_div(4 * THREADS - 4, blocks), 1), THREADS)  # Each share repeats the first step.
+        share = ceil_div(column_blocks, splits)
+        shape = (blocks, ceil_div(column_blocks, share))
+        task = Var(sizes.product(shape), "task")
+        block, turn = sizes.unflatten(task, shape)
+        first, first_block = named(b, block * each), named(b, turn * share)
+        count = named(b, least(tiles - first, each) if blocks != 1 else tiles)
+        for n in b.loop(count, "tile"):
+            self.into_points(n, *self.corner(first + n))
+        for step in b.loop(least(column_blocks - first_block, share), "block"):
+            self.multiply(count, first_block + step)
+            for n in b.loop(count, "tile"):
+                self.from_points(n, first_block + step, *self.corner(first + n))
+        return Kernel(task, b.block, 2 * tiles * math.prod(self.points) * self.channels * (w.column.extent + 16))
+
+    def corner(self, tile: Size) -> tuple[Values, Shape]:
+        """The tile's item of the batch, and its first output along each axis."""
+        index = [named(self.b, i) for i in sizes.unflatten(tile, self.grid)]
+        batch, spatial = index[: len(self.w.batch)], index[len(self.w.batch) :]
+        starts = [i + i // a.dilation * a.dilation * (len(a.from_points) - 1) for i, a in zip(spatial, self.w.spatial)]
+        return dict(zip(self.w.batch, batch)), tuple(starts)
+
+    def into_points(self, n: Size, batch: Values, corner: Shape) -> None:
+        w = self.w
+
+        def source(index: Shape, channel: Size) -> Expr:
+            at = {a.source: start + i * a.dilation - a.before for a, start, i in zip(w.spatial, corner, index)}
+            within = all_of(*[inside(position, var.extent) for var, position in at.items()])
+            return when(within, Rewriter(batch | at | {w.channel: channel})(w.image), 0.0)
+
+        def put(index: Shape, channel: Size, value: Expr) -> None:
+            point = sizes.flatten(index, self.points)
+            self.b.store(self.inputs[point * self.input_plane + n * self.channels + channel], value)
+
+        self.transform([axis.into_points for axis in w.spatial], self.channels, self.channels, source, put)
+
+    def from_points(self, n: Size, block: Size, batch: Values, corner: Shape) -> None:
+        w, b, span = self.w, self.b, self.panels * self.width
+
+        def source(index: Shape, column: Size) -> Expr:
+            return self.sums[sizes.flatten(index, self.points) * self.sum_plane + n * span + column]
+
+        outputs = tuple(len(axis.from_points) for axis in w.spatial)
+        done, count = Buffer(FLOAT32, math.prod(outputs) * span, scratch=True), part(w.column.extent, span, block)
+
+        def put(index: Shape, column: Size, value: Expr) -> None:
+            b.store(done[sizes.flatten(index, outputs) * span + column], value)
+
+        whole = part(w.weights.panel.extent, self.panels, block) * self.width
+        self.transform([axis.from_points for axis in w.spatial], whole, span, source, put)
+        for index in b.loops(tuple(_within(axis, start) for axis, start in zip(w.spatial, corner))):
+            at = {axis.output: start + i * axis.dilation for axis, start, i in zip(w.spatial, corner, index)}
+            columns = whole if w.column.extent % self.width == 0 else count
+            for column, _ in vector_steps(b, columns, self.tile.wide, self.tile.lanes):
+                total = done[sizes.flatten(index, outputs) * span + column]
+                finish(b, w.epilogue, batch | at | {w.column: block * span + column}, total)
+
+    def transform(
+        self,
+        matrices: Sequence[Matrix],
+        count: Size,
+        most: int,
+        source: Callable[[Shape, Size], Expr],
+        put: Callable[[Shape, Size, Expr], None],
+    ) -> None:
+        """Multiply each axis by its matrix, for each of `count` channels."""
+        b, lanes, shape = self.b, self.tile.lanes, [len(matrix[0]) for matrix in matrices]
+        for axis, matrix in enumerate(matrices):
+            shape[axis] = len(matrix)
+            between = _Between(b, tuple(shape), most)
+            for index in b.loops((*shape[:axis], 1, *shape[axis + 1 :])):
+                for channel, _ in vector_steps(b, count, lanes, lanes):
+                    places = [(*index[:axis], i, *index[axis + 1 :]) for i in range(len(matrix[0]))]
+                    values = [b.let(source(place, channel), lanes) for place in places]
+                    for place, value in zip(places, _times(matrix, values)):
+                        (put if axis == len(matrices) - 1 else between.put)(place, channel, value)
+            source = between.get
+
+    def multiply(self, count: Size, block: Size) -> None:
+        w, b, tile = self.w, self.b, self.tile
+        tiles = ceil_div(count, tile.rows)
+        for point in b.loop(w.point.extent, "point"):
+            for step in b.loop(part(w.weights.panel.extent, self.panels, block), "panel"):
+                at = Rewriter({w.point: point, w.weights.panel: block * self.panels + step})
+                weights = at(w.weights.value)
+                for n in b.loop(tiles, "tile"):
+                    for offsets in tile.shapes(n * tile.rows, count):
+                        rows, sums = [n * tile.rows + offset for offset in offsets], tile.sums(len(offsets))
+                        lefts = [
+                            self.inputs[point * self.input_plane + row * self.channels + w.channel] for row in rows
+                        ]
+                        steps = (
+                            {w.channel: k} for k in tile.unrolled(self.channels, self.prefetcher(weights, n, tiles))
+                        )
+                        tile.accumulate(sums, lefts, self.columns_of(weights), steps)
+                        for total, row, j in tile.each(sums, rows):
+                            place = point * self.sum_plane + (row * self.panels + step) * self.width + j
+                            b.store(self.sums[place], total.value)
+
+    def columns_of(self, weights: Expr) -> Callable[[Size], Expr]:
+        return lambda column: Rewriter({self.w.weights.offset: column})(weights)
+
+    def prefetcher(self, weights: Expr, tile: Size, tiles: Size) -> Callable[[Size], None]:
+        """For the same panel at the next point."""
+        following = Rewriter({self.w.channel: self.channels, self.w.weights.offset: 0})(weights)
+        return self.tile.prefetcher(weights.subject, following.indices[0], self.channels, tile, tiles)
+
+
+class _Between:
+    """A tile's values after some of its axes have been transformed."""
+
+    def __init__(self, b: Builder, shape: tuple[int, ...], channels: int) -> None:
+        self.b, self.shape, self.plane = b, shape, channels + _SKEW
+        self.buffer = Buffer(FLOAT32, math.prod(shape) * self.plane, scratch=True)
+
+    def get(self, index: Shape, channel: Size) -> Expr:
+        return self.buffer[sizes.flatten(index, self.shape) * self.plane + channel]
+
+    def put(self, index: Shape, channel: Size, value: Expr) -> None:
+        self.b.store(self.get(index, channel), value)
+
+
+def _within(axis: WinogradAxis, start: Size) -> Size:
+    """How many of a tile's outputs lie inside the image."""
+    whole = len(axis.from_points)
+    if axis.output.extent % (whole * axis.dilation) == 0:
+        return whole
+    return least(ceil_div(axis.output.extent - start, axis.dilation), whole)
+
+
+def _times(matrix: Matrix, values: Sequence[Expr]) -> Iterator[Expr]:
+    """The points come in pairs of opposite sign, so rows share their even and odd halves, or columns their sums."""
+    if len(matrix) < len(values):
+        pairs = [j for j in range(1, len(values) - 2, 2) if all(abs(row[j]) == abs(row[j + 1]) for row in matrix)]
+        for power, row in enumerate(matrix):
+            joined = {j: values[j] - values[j + 1] if power % 2 else values[j] + values[j + 1] for j in pairs}
+            yield _weighted([(row[j], joined.get(j, value)) for j, value in enumerate(values) if j - 1 not in pairs])
+        return
+    for row in matrix:
+        even, odd = list(zip(row, values))[::2], list(zip(row, values))[1::2]
+        if not any(row[::2]) or not any(row[1::2]):
+            yield _weighted(even + odd)
+        else:
+            sign = math.copysign(1, next(factor for factor in row[1::2] if factor))
+            half = _weighted([(factor * sign, value) for factor, value in odd])
+            yield _weighted(even) + half if sign > 0 else _weighted(even) - half
+
+
+def _weighted(terms: Sequence[tuple[float, Expr]]) -> Expr:
+    def add(total: Expr, term: tuple[float, Expr]) -> Expr:
+        factor, value = term
+        return total + value if factor == 1 else total - value if factor == -1 else fma(value, factor, total)
+
+    (factor, first), *rest = sorted((term for term in terms if term[0]), key=lambda term: term[0] != 1)
+    return reduce(add, rest, first * factor)

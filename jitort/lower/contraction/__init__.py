@@ -1,0 +1,62 @@
+"""Sums of products, which become register-tiled kernels: matrix products and convolutions of every kind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from jitort.ir import sizes
+from jitort.ir.dtypes import FLOAT32, FLOAT64, INT32
+from jitort.ir.expr import Expr
+from jitort.ir.guards import require, require_equal
+from jitort.ir.sizes import Shape, Size, Var
+from jitort.ir.target import Target
+from jitort.lower.contraction.attention import as_attention
+from jitort.lower.contraction.lookup import as_lookup
+from jitort.lower.contraction.product import Product, Sum
+from jitort.lower.tensor import Tensor, broadcast_shapes, reduction, variables
+
+Operand = Callable[[Shape, Shape], Expr]
+
+_TILED_TYPES = FLOAT32, FLOAT64, INT32
+# Each looks at how the operands were made, and offers a better way to the same sum, or None.
+_SHORTCUTS: tuple[Callable[[Sum, Target], Tensor | None], ...] = (as_attention, as_lookup)
+
+
+def contract(
+    target: Target, shape: Iterable[Size], depth: Iterable[Size], left: Operand, right: Operand, column: int = -1
+) -> Tensor:
+    """At each index `i`, the sum of `left(i, k) * right(i, k)` for all `k` within `depth`.
+
+    Vectors run along the axis `column`, on which `left` must not depend. `right` is packed, ahead of time if it is
+    constant. `left` is read where it lies, so its last depth index should be the contiguous one.
+    """
+    shape, depth = tuple(shape), tuple(depth)
+    axes = tuple(sizes.variable(extent) for extent in shape)
+    over = tuple(sizes.variable(extent, "k") for extent in depth)
+    first, second, along = left(axes, over), right(axes, over), axes[column]
+    dtype = (first * second).dtype
+    if not isinstance(along, Var) or not variables(over) or dtype not in _TILED_TYPES or 0 in shape + depth:
+        return reduction("add", shape, depth, lambda i, k: left(i, k) * right(i, k))
+    total = Sum(axes, along, variables(over), first, second)
+    for shortcut in _SHORTCUTS:
+        if (result := shortcut(total, target)) is not None:
+            return result
+    return Product(total, target.panel_width(along.extent, dtype))
+
+
+def matmul(target: Target, a: Tensor, b: Tensor) -> Tensor:
+    """As `numpy.matmul`."""
+    require(a.rank > 0 and b.rank > 0, "the shapes {} and {} cannot be multiplied", a.shape, b.shape)
+    if a.rank == 1:
+        return matmul(target, a.unsqueeze(0), b).pick(-2 if b.rank > 1 else -1, 0)
+    if b.rank == 1:
+        return matmul(target, a, b.unsqueeze(1)).pick(-1, 0)
+    require_equal(a.shape[-1], b.shape[-2], "the shapes {} and {} cannot be multiplied", a.shape, b.shape)
+    batch, (rows, depth), columns = broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2:], b.shape[-1]
+    return contract(
+        target,
+        (*batch, rows, columns),
+        (depth,),
+        lambda i, k: a.at((*i[:-1], *k), (*batch, rows, depth)),
+        lambda i, k: b.at((*i[:-2], *k, i[-1]), (*batch, depth, columns)),
+    )

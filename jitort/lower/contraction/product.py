@@ -1,0 +1,101 @@
+"""The tensors that have a tiled schedule of their own, and the plain matrix product."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from jitort.ir import fused, sizes
+from jitort.ir.expr import Expr, Rewriter, walk, when
+from jitort.ir.sizes import Data, Shape, Var
+from jitort.lower.tensor import Computed, Tensor, variables
+
+
+@dataclass(frozen=True)
+class Sum:
+    """`left * right` summed over `depth`, at each value of `axes`. Of the two, only `right` depends on `column`."""
+
+    axes: Shape
+    column: Var
+    depth: tuple[Var, ...]
+    left: Expr
+    right: Expr
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(axis.extent if isinstance(axis, Var) else 1 for axis in self.axes)
+
+    @property
+    def batch(self) -> tuple[Var, ...]:
+        return tuple(axis for axis in variables(self.axes) if axis is not self.column and axis in self.right.free)
+
+    @property
+    def rows(self) -> tuple[Var, ...]:
+        return tuple(axis for axis in variables(self.axes) if axis is not self.column and axis not in self.right.free)
+
+
+class Tiled(Tensor):
+    """A tensor whose kernel reads `operands` from memory, writes along `column`, and takes any epilogue."""
+
+    def __init__(self, axes: Shape, column: Var, bound: Iterable[Var], operands: Iterable[Expr]) -> None:
+        operands = tuple(operands)
+        shape = [axis.extent if isinstance(axis, Var) else 1 for axis in axes]
+        super().__init__(shape, operands[-1].dtype, [part.subject for part in walk(*operands) if part.op == "read"])
+        self.axes, self.column = axes, column
+        outer = {atom for operand in operands for atom in operand.free if isinstance(atom, Var)} - {*axes, *bound}
+        self.counters |= outer
+
+    def wishes(self) -> Iterable[tuple[Expr, Var]]:
+        """Reads, and for each the variable along which it had best be contiguous."""
+        return ()
+
+    def kernel(self, load: Callable[[Expr], Expr], epilogue: fused.Epilogue) -> fused.Fused:
+        """The kernel, given how to turn reads into loads."""
+        raise NotImplementedError
+
+
+class Operands(Computed):
+    """What a product reads, in the order in which it reads it."""
+
+
+def stored(value: Expr, axes: Iterable[Var]) -> Expr:
+    """A read of the value from memory that is laid out along the axes."""
+    axes = tuple(axes)
+    tensor = Operands([var.extent for var in axes], lambda i, _: Rewriter(dict(zip(axes, i)))(value), pinned=True)
+    return tensor[axes]
+
+
+def loadable(value: Expr, axes: Iterable[Var]) -> Expr:
+    """The value as a plain read, for which it is stored if need be."""
+    plain = value.op == "read" and not any(isinstance(atom, Data) for atom in value.free)
+    return value if plain else stored(value, [var for var in axes if var in value.free])
+
+
+def in_panels(value: Expr, batch: tuple[Var, ...], depth: tuple[Var, ...], column: Var, width: int) -> fused.Panels:
+    panel, offset = Var(sizes.ceil_div(column.extent, width), "panel"), Var(width, "j")
+    position = panel * width + offset
+    padded = when(position < column.extent, Rewriter({column: position})(value), 0)
+    return fused.Panels(panel, offset, stored(padded, (*batch, panel, *depth, offset)))
+
+
+def definition(read: Expr) -> Expr | None:
+    """What an elementwise tensor's element is made of."""
+    elementwise = read.op == "read" and isinstance(read.subject, Computed) and not read.subject.over
+    return read.subject.body_at(read.indices) if elementwise else None
+
+
+class Product(Tiled):
+    def __init__(self, total: Sum, width: int) -> None:
+        self.sum = total
+        self.left = loadable(total.left, (*total.batch, *total.rows, *total.depth))
+        self.right = in_panels(total.right, total.batch, total.depth, total.column, width)
+        bound = (*total.depth, self.right.panel, self.right.offset)
+        super().__init__(total.axes, total.column, bound, (self.left, self.right.value))
+
+    def wishes(self) -> Iterable[tuple[Expr, Var]]:
+        return [(self.left, self.sum.depth[-1])]
+
+    def kernel(self, load: Callable[[Expr], Expr], epilogue: fused.Epilogue) -> fused.Fused:
+        right = fused.Panels(self.right.panel, self.right.offset, load(self.right.value))
+        total = self.sum
+        return fused.Contraction(total.batch, total.rows, total.column, total.depth, right, load(self.left), epilogue)
