@@ -20,6 +20,11 @@ def test_integer_reductions_with_axes_as_an_attribute():
     agrees(nodes, dict(x=RANDOM.integers(-9, 9, (4, 5), np.int32)), outputs, opset=11)
 
 
+def test_reductions_of_nothing():
+    nodes, outputs = each([f"Reduce{name}(x, axes)" for name in REDUCTIONS])
+    agrees(nodes, dict(x=rand(3, 0)), outputs, axes=i64([1]))
+
+
 def test_log_sum_exp_of_infinities():
     x = np.float32([[-np.inf, -np.inf], [np.inf, 1], [1000, 1000], [np.nan, 0]])
     assert_same(run("y = ReduceLogSumExp<keepdims=0>(x, last)", dict(x=x), last=i64([1])), [np.logaddexp(*x.T)])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from jitort.ir import dtypes, errors
-from jitort.ir.dtypes import BOOL, INT32, STRING, UINT8, DType
+from jitort.ir.dtypes import BOOL, STRING, UINT8, DType
 from jitort.ir.errors import InvalidGraph
 from jitort.ir.expr import Expr, lift
 from jitort.lower import narrow
@@ -27,8 +27,6 @@ def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Te
     if dtype is not dtype.wide:
         saturates = bool(saturate) and dtype.bits == 8
         return lift(lambda x: narrow.rounded(x, dtype, saturates, round_mode), x).as_type(dtype)
-    if x.dtype.is_float and dtype.is_integer and dtype.bits < 32:
-        x = x.as_type(INT32)  # What is out of range then wraps around, as in onnxruntime.
     return x.as_type(dtype)
 
 

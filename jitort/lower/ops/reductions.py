@@ -11,7 +11,7 @@ from jitort.ir.dtypes import BOOL, FLOAT64, INT64
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Expr, V, apply, as_expr, const, exp, lift, log, maximum, sqrt, where
 from jitort.ir.guards import pin, require
-from jitort.ir.sizes import Shape
+from jitort.ir.sizes import Shape, greatest, product
 from jitort.lower.known import Sizes, known_ints, known_size
 from jitort.lower.ops.elementwise import log1p
 from jitort.lower.procedure import Procedure
@@ -50,7 +50,9 @@ def reduce_prod(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
 
 @_reduces("ReduceMean")
 def reduce_mean(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
-    return (x.as_type(INT64) if x.dtype.is_integer and x.dtype.bits < 64 else x).mean(axes, keepdims)
+    count = product(x.shape[axis] for axis in {x.axis(axis) for axis in axes})
+    total = (x.as_type(INT64) if x.dtype.is_integer and x.dtype.bits < 64 else x).sum(axes, keepdims)
+    return total / greatest(count, 1)  # The standard leaves the mean of nothing undefined. onnxruntime gives 0.
 
 
 @_reduces("ReduceMax")
