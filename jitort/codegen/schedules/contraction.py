@@ -110,7 +110,7 @@ class _Schedule:
             count = count // UNROLL * UNROLL  # Known to leave no tail.
         for index in self.b.loops(tuple(outer)):
             done = sizes.flatten((*index, 0), (*outer, count))
-            for k in self.tile.unrolled(count, prefetch and (lambda k, done=done: prefetch(done + k))):
+            for k in self.tile.unrolled(count, prefetch, done):
                 values = dict(zip(self.depth, (*index, k)))
                 yield values | {first: values[first] + block * self.depth_step}
 

@@ -63,13 +63,13 @@ class Tile:
                 for vector, total in zip(vectors, row_sums):
                     self.b.assign(total, fma(at(left), vector, total.value))
 
-    def unrolled(self, count: Size, each_round: Callable[[Size], None] | None = None) -> Iterator[Size]:
-        """A loop over `count` steps of the depth. `each_round` is told how many are done."""
+    def unrolled(self, count: Size, each_round: Callable[[Size], None] | None = None, done: Size = 0) -> Iterator[Size]:
+        """A loop over `count` steps of the depth. `each_round` is told how many are done, with `done` earlier ones."""
         unroll = count if isinstance(count, int) and 0 < count <= 2 * UNROLL + 1 else UNROLL
         rounds = count // unroll
         for step in self.b.loop(rounds, "k"):
             if each_round:
-                each_round(step * unroll)
+                each_round(done + step * unroll)
             yield from (step * unroll + n for n in range(unroll))
         yield from (rounds * unroll + k for k in self.b.loop(count - rounds * unroll, "k"))
 

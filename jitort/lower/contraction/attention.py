@@ -44,7 +44,7 @@ def as_attention(total: Sum, _: Target) -> Tensor | None:
     if found is None:
         return None
     score, read, register = found
-    inner: Sum = read.subject.sum
+    inner: Sum = read.subject.terms
     at = Rewriter(dict(zip(inner.axes, read.indices)))
     queries, keys, rows = at(inner.left), at(inner.right), total.rows[-1:]
     if len(inner.depth) > 1 or not isinstance(inner.depth[0].extent, int):
@@ -53,7 +53,7 @@ def as_attention(total: Sum, _: Target) -> Tensor | None:
         return None
     batch = tuple(var for var in variables(total.axes) if var is not total.column and var not in rows)
     order = (*batch, *rows, key, *inner.depth, total.column)
-    operands = [loadable(operand, order) for operand in (queries, keys, total.right)]
+    operands = loadable(queries, order), loadable(keys, order), loadable(total.right, order)
     return Attention(
         total, fused.Attention(batch, rows, total.column, key, inner.depth[0], register, *operands, score, clears_nan)
     )

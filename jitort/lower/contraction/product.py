@@ -86,16 +86,16 @@ def definition(read: Expr) -> Expr | None:
 
 class Product(Tiled):
     def __init__(self, total: Sum, width: int) -> None:
-        self.sum = total
+        self.terms = total
         self.left = loadable(total.left, (*total.batch, *total.rows, *total.depth))
         self.right = in_panels(total.right, total.batch, total.depth, total.column, width)
         bound = (*total.depth, self.right.panel, self.right.offset)
         super().__init__(total.axes, total.column, bound, (self.left, self.right.value))
 
     def wishes(self) -> Iterable[tuple[Expr, Var]]:
-        return [(self.left, self.sum.depth[-1])]
+        return [(self.left, self.terms.depth[-1])]
 
     def kernel(self, load: Callable[[Expr], Expr], epilogue: fused.Epilogue) -> fused.Fused:
         right = fused.Panels(self.right.panel, self.right.offset, load(self.right.value))
-        total = self.sum
+        total = self.terms
         return fused.Contraction(total.batch, total.rows, total.column, total.depth, right, load(self.left), epilogue)

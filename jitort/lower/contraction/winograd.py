@@ -94,7 +94,8 @@ def _transforms(m: int, taps: int) -> tuple[fused.Matrix, np.ndarray, fused.Matr
     def vanishing_at(roots: Iterable[Fraction]) -> list[float]:
         coefficients = [Fraction(1)]
         for root in roots:
-            coefficients = [lower - root * own for lower, own in zip([0, *coefficients], [*coefficients, 0])]
+            raised, own = [Fraction(0), *coefficients], [*coefficients, Fraction(0)]
+            coefficients = [high - root * low for high, low in zip(raised, own)]
         return [float(c) for c in coefficients] + [0.0] * (len(points) + 1 - len(coefficients))
 
     def powers(count: int) -> np.ndarray:
