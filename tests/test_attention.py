@@ -71,7 +71,7 @@ def test_multi_head_attention_with_a_cache():
 @pytest.mark.parametrize("shape", [(2, 5, 8), (2, 2, 5, 4)])
 def test_multi_head_cross_attention(shape):
     feeds = {"q": rand(2, 3, 8), "k": rand(*shape), "v": rand(*shape), "m": MASKS["ends"]}
-    agrees("y = com.microsoft.MultiHeadAttention<num_heads=2>(q, k, v, b, m)", feeds, b=rand(24))
+    agrees("y = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>(q, k, v, b, m)", feeds, b=rand(24))
 
 
 @pytest.mark.parametrize(
@@ -112,6 +112,8 @@ def grouped_feeds(length, cached, totals):
         pytest.param(1, 6, [7, 4], ", rotary_interleaved=1", id="padded step"),
         pytest.param(1, 12, [7, 4], ", softcap=2.0, scale=0.5", id="roomy cache"),
         pytest.param(3, 4, [7], ", local_window_size=3", id="second prompt"),
+        pytest.param(6, 0, [6, 2], ", local_window_size=2", id="padding beyond the window"),
+        pytest.param(5, 0, [5, 3], ", causal=0", id="bidirectional"),
         pytest.param(4, 0, [4], ", smooth_softmax=1", id="smooth"),
     ],
 )
@@ -122,6 +124,17 @@ def test_group_query_attention(length, cached, totals, attributes):
 def test_group_query_attention_with_positions_a_bias_and_sinks():
     feeds = grouped_feeds(1, 4, [5, 3]) | {"p": i64([[9], [2]]), "bias": rand(2, 1, 1, 5), "sink": rand(4)}
     agrees(grouped(extra=", p, bias, sink"), feeds, "y nk nv", **rotary_caches())
+
+
+def test_group_query_attention_shows_its_scores_and_counts_a_prompt_from_the_first_id():
+    node = grouped(", qk_output=1", ", p").replace("nv =", "nv, scores =")
+    feeds = grouped_feeds(3, 0, [3, 2]) | {"p": i64([[2, 5, 9], [4, 1, 0]])}
+    agrees(node, feeds, "y nk nv scores", **rotary_caches())
+
+
+def test_group_query_attention_on_another_layers_cache():
+    feeds = grouped_feeds(1, 5, [5, 3]) | {"q": rand(2, 1, 64), "none": rand(2, 0, 32)}
+    agrees(grouped().replace('qkv, "", ""', "q, none, none"), feeds, "y nk nv", **rotary_caches())
 
 
 def test_a_growing_cache_compiles_nothing_more():

@@ -66,6 +66,14 @@ def test_embed_layer_normalization(positions):
     agrees(node, feeds, "y n sum", **{name: rand(*shape) for name, shape in TABLES.items()})
 
 
+@pytest.mark.parametrize("token", [-1, 4])
+def test_an_unknown_token_is_an_error(token):
+    feeds = {"ids": np.array([[1, token]], np.int32)}
+    node = 'y = com.microsoft.EmbedLayerNormalization(ids, "", table, table, "", g, g)'
+    with pytest.raises(jitort.InvalidArgument, match="out of range"):
+        session(model_for(node, feeds, table=rand(4, 8), g=rand(8))).run(None, feeds)
+
+
 def test_quantized_embed_layer_normalization():
     weights = {name: codes(*shape) for name, shape in TABLES.items()}
     parameters = {f"s{n}": scales() for n in range(5)} | {f"z{n}": codes() for n in range(5)}

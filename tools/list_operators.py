@@ -45,7 +45,7 @@ These forms raise `jitort.NotImplemented`:
 |---|---|
 | Attention, QAttention | `do_rotary`, `past_present_share_buffer`, a mask of rank 4 |
 | MultiHeadAttention | `past_sequence_length`, `cache_indirection` |
-| GroupQueryAttention | A quantised cache, `sliding_window_cache`, `qk_output=1` |
+| GroupQueryAttention | A quantised cache, `sliding_window_cache` |
 | MatMulNBits | `weight_prepacked` |
 """
 

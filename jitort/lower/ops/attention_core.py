@@ -57,8 +57,8 @@ def attend(
     return Attended(scaled, capped, masked, weights, matmul(target, weights, for_each_head(v, heads)))
 
 
-def hide(scores: Tensor, visible: Visibility) -> Tensor:
-    return compute(scores.shape, lambda b, h, i, j: where(visible(b, i, j), scores[b, h, i, j], -math.inf))
+def hide(scores: Tensor, visible: Visibility, value: float = -math.inf) -> Tensor:
+    return compute(scores.shape, lambda b, h, i, j: where(visible(b, i, j), scores[b, h, i, j], value))
 
 
 def for_each_head(x: Tensor, heads: Size) -> Tensor:

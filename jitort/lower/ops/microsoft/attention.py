@@ -138,8 +138,13 @@ def _masked_attention(
     padding = None
     if mask is not None:
         padding = where(_unpadded(mask, q.shape[0], q.shape[2], k.shape[2]), as_expr(0, q.dtype), mask_filter_value)
-    causal = (lambda _, i, j: j <= earlier + i) if unidirectional else None
-    return attend(target, q, k, v, scale=scale or None, biases=[attention_bias, padding], visible=causal)
+
+    def causal(_: Size, i: Size, j: Size) -> Expr:
+        """The last query sees every key, even in cross-attention, where there may be more keys than queries."""
+        return as_expr(j <= earlier + i) | (i >= q.shape[2] - 1)
+
+    visible = causal if unidirectional else None
+    return attend(target, q, k, v, scale=scale or None, biases=[attention_bias, padding], visible=visible)
 
 
 def _unpadded(mask: Tensor, batch: Size, queries: Size, keys: Size) -> Tensor:
@@ -150,8 +155,9 @@ def _unpadded(mask: Tensor, batch: Size, queries: Size, keys: Size) -> Tensor:
         return (mask > 0).broadcast_to((batch, queries, keys)).unsqueeze(1)
     if mask.rank != 1:
         raise errors.NotImplemented(f"a padding mask of rank {mask.rank} is not supported")
-    has_starts = not equal(mask.size, batch)
-    require_shape(mask, "mask of ends and starts", 2 * batch if has_starts else batch)
+    has_starts = not equal(mask.size, batch) and not equal(mask.size, 3 * batch + 2)  # The latter's rest is for GPUs.
+    if has_starts:
+        require_shape(mask, "mask of ends and starts", 2 * batch)
 
     def element(b: Size, _head: Size, _query: Size, j: Size) -> Expr:
         before_end = as_expr(j, mask.dtype) < mask[b]

@@ -7,11 +7,11 @@ from functools import partial
 from jitort.ir import errors
 from jitort.ir.dtypes import INT64
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.expr import Complaint, Expr, all_of, as_expr, as_index, check, maximum, minimum, when
-from jitort.ir.guards import require
+from jitort.ir.expr import Complaint, Expr, Scalar, all_of, as_expr, as_index, check, maximum, minimum, when
+from jitort.ir.guards import equal, require
 from jitort.ir.sizes import Size, greatest
 from jitort.lower.known import known_size
-from jitort.lower.ops.attention_core import attend, merge_heads, require_shape, require_together, split_heads
+from jitort.lower.ops.attention_core import attend, hide, merge_heads, require_shape, require_together, split_heads
 from jitort.lower.ops.normalization import rms_normalization, softmax
 from jitort.lower.ops.rotary import rotate, rows_at
 from jitort.lower.registry import Site, lowering
@@ -60,21 +60,26 @@ def group_query_attention(
 ) -> list[Tensor]:
     if sliding_window_cache or {k_quant_type, v_quant_type} != {"NONE"}:
         raise errors.NotImplemented("a quantised or sliding cache is not supported")
+    require(local_window_size != 0, "a local_window_size of 0 leaves no key to look at", error=InvalidArgument)
+    require(local_window_size < 0 or causal != 0, "a local window must be causal", error=InvalidArgument)
     require_together(past_key, past_value, "past_key and past_value")
     q, k, v = _heads(q, k, v, num_heads, kv_num_heads)
     batch, _, length, _ = q.shape
     total, cached = known_size(total_length), 0 if past_key is None else past_key.around(2)[1]
     require(total >= length, "total_sequence_length is {}, with {} new tokens", total, length, error=InvalidArgument)
     ends = last_positions.reshape(batch).as_type(INT64) + 1
-    starts = _starts(ends, query_lengths, length, cached, total)
+    is_borrowed = not equal(k.shape[2], length)  # A layer may use another's cache, and add nothing to it.
+    require_shape(k, "key", batch, kv_num_heads, 0 if is_borrowed else length, q.shape[3])
+    require_shape(v, "value", *k.shape)
+    starts = _starts(ends, query_lengths, length, cached - length * is_borrowed, total)
+    positions = compute((batch, length), lambda b, i: starts[b] + i)
 
-    def position(b: Size, i: Size) -> Expr:
-        """Padding on the right counts as the last real token, so that it always has a key to look at."""
-        return minimum(starts[b] + i, ends[b] - 1)
+    def in_window(b: Size, i: Size, key: Expr) -> Scalar:
+        return local_window_size < 0 or key > positions[b, i] - local_window_size
 
     def visible(b: Size, i: Size, j: Size) -> Expr:
-        last = position(b, i) if causal else ends[b] - 1
-        return all_of(as_expr(j) <= last, local_window_size <= 0 or as_expr(j) > last - local_window_size)
+        key = as_expr(j)
+        return all_of(key < ends[b], not causal or key <= positions[b, i], in_window(b, i, key))
 
     if q_norm_weight is not None:
         q = rms_normalization(q, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon)
@@ -83,17 +88,20 @@ def group_query_attention(
     if do_rotary:
         if cos is None or sin is None:
             raise InvalidArgument("do_rotary needs cos_cache and sin_cache")
-        if position_ids is None:
-            ids = compute((batch, length), position if query_lengths is not None else lambda b, i: starts[b] + i)
-        else:
-            ids = position_ids.broadcast_to((batch, length))
+        ids = positions if query_lengths is None else minimum(positions, ends.unsqueeze(1) - 1)
+        if position_ids is not None:
+            given = position_ids.broadcast_to((batch, length))
+            is_prompt = query_lengths is None and total <= length  # Then only the first id counts, by definition.
+            ids = compute(given.shape, lambda b, i: when(is_prompt, given[0, 0] + i, given[b, i]))
         cos, sin = (rows_at(table, ids) for table in (cos, sin))
-        q, k = (rotate(x, cos, sin, bool(rotary_interleaved)) for x in (q, k))
+        q = rotate(q, cos, sin, bool(rotary_interleaved))
+        k = k if is_borrowed else rotate(k, cos, sin, bool(rotary_interleaved))
     if head_sink is None and smooth_softmax == 1:
         head_sink = full((num_heads,), 0, q.dtype)
 
     capacity = greatest(total, cached)
-    k, v = _updated(past_key, k, starts, capacity), _updated(past_value, v, starts, capacity)
+    kept = ends if is_borrowed else starts
+    k, v = _updated(past_key, k, kept, capacity), _updated(past_value, v, kept, capacity)
     if bias is not None:
         require(
             bias.rank == 4 and bias.shape[3] >= total, "a bias of shape {} lacks some of {} keys", bias.shape, total
@@ -109,9 +117,9 @@ def group_query_attention(
         visible=visible,
         normalize=softmax if head_sink is None else partial(_softmax_with_sink, head_sink),
     )
-    if qk_output == 1:
-        raise errors.NotImplemented("qk_output=1, the scores before the softmax, is not supported")
-    return [merge_heads(steps.output), k, v, steps.weights]
+    # Padding on the right may lie more than a window beyond the last key.
+    y = hide(steps.output, lambda b, i, _: in_window(b, i, ends[b] - 1), 0)
+    return [merge_heads(y), k, v, hide(steps.masked if qk_output == 1 else steps.weights, visible, 0)]
 
 
 def _heads(q: Tensor, k: Tensor | None, v: Tensor | None, heads: int, kv_heads: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -120,10 +128,7 @@ def _heads(q: Tensor, k: Tensor | None, v: Tensor | None, heads: int, kv_heads: 
     if k is None or v is None:
         packed = split_heads(q, heads + 2 * kv_heads)
         return packed.slice(1, 0, heads), packed.slice(1, heads, kv_heads), packed.slice(1, heads + kv_heads, kv_heads)
-    q, k, v = split_heads(q, heads), split_heads(k, kv_heads), split_heads(v, kv_heads)
-    for name, x in ("key", k), ("value", v):
-        require_shape(x, name, q.shape[0], kv_heads, *q.shape[2:])
-    return q, k, v
+    return split_heads(q, heads), split_heads(k, kv_heads), split_heads(v, kv_heads)
 
 
 def _starts(ends: Tensor, query_lengths: Tensor | None, length: Size, cached: Size, total: Size) -> Tensor:

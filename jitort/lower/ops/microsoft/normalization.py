@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jitort.ir.dtypes import FLOAT32, INT32
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.expr import sqrt
+from jitort.ir.expr import sqrt, where
 from jitort.ir.guards import require
 from jitort.lower.ops.attention_core import require_shape, require_together
 from jitort.lower.ops.gathers import gather
@@ -74,13 +74,18 @@ def embed_layer_normalization(
     (batch, length), most = ids.shape, positions.around(0)[1]
     if position_ids is None:
         require(length <= most, "{} tokens exceed the {} position embeddings", length, most, error=InvalidArgument)
-    places = positions.slice(0, 0, length) if position_ids is None else gather(positions, position_ids)
-    total = gather(words, ids)
+    places = positions.slice(0, 0, length) if position_ids is None else _rows(positions, position_ids)
+    total = _rows(words, ids)
     total = total + places.broadcast_to(total.shape)
     if segments is not None and segment_ids is not None:
-        total = total + gather(segments, segment_ids).broadcast_to(total.shape)
+        total = total + _rows(segments, segment_ids).broadcast_to(total.shape)
     counts = full((batch,), 0, INT32) if mask is None else mask.broadcast_to(ids.shape).eq(1).as_type(INT32).sum(1)
     return [layer_normalization(total, gamma, beta, epsilon=epsilon)[0], counts, total]
+
+
+def _rows(table: Tensor, ids: Tensor) -> Tensor:
+    """Like Gather, but a negative index is out of range."""
+    return gather(table, where(ids < 0, table.around(0)[1], ids))
 
 
 @lowering("com.microsoft.QEmbedLayerNormalization")
