@@ -1,5 +1,6 @@
 """jitort: a JIT compiler and runtime for ONNX models on CPUs."""
 
+from jitort import ops
 from jitort.api import InferenceSession
 from jitort.compat import install_as_onnxruntime
 from jitort.ir.errors import Error, Fail, InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile, NotImplemented
@@ -26,6 +27,7 @@ from jitort.runtime.sparse import OrtSparseFormat, SparseTensor
 from jitort.runtime.streaming import Stream
 from jitort.runtime.values import OrtValue
 from jitort.version import __version__, get_build_info, get_version_string
+from jitort.warming import warmup
 
 __all__ = [
     "Allocator",
@@ -66,6 +68,7 @@ __all__ = [
     "get_device",
     "get_version_string",
     "install_as_onnxruntime",
+    "ops",
     "preload_dlls",
     "register_allocator",
     "set_default_logger_severity",
@@ -73,4 +76,5 @@ __all__ = [
     "set_global_thread_pool_sizes",
     "set_seed",
     "unregister_allocator",
+    "warmup",
 ]

@@ -5,15 +5,13 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from jitort.ir.program import Settings
-from jitort.runtime.locks import COMPILING
-from jitort.runtime.machine import choose_target
-from jitort.runtime.options import GraphOptimizationLevel, SessionOptions
+from jitort.loader import Loader
+from jitort.runtime.machine import CPU_ENTRY, choose_target
+from jitort.runtime.options import SessionOptions
 from jitort.runtime.pickling import DATA_FOLDER, Origin
 from jitort.runtime.prepacked import PrepackedWeightsContainer
 from jitort.runtime.providers import ProviderOptions, Providers, warn_of_others
 from jitort.runtime.session import Session
-from jitort.runtime.store import MemoryStore
 
 
 class InferenceSession(Session):
@@ -42,22 +40,12 @@ class InferenceSession(Session):
 
     def _load(self, source: str | bytes, container: PrepackedWeightsContainer | None) -> None:
         options = self._options
-        fuse = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
-        settings = Settings(choose_target().name, fuse)
-        data_folder = options._config.get(DATA_FOLDER)
-        store = MemoryStore(None if container is None else container._packed)
-        with COMPILING:
-            from jitort.compiler import Compiler, build_driver
-
-            compiler = Compiler(source, settings, data_folder=data_folder, replacements=options._initializers)
-            if container is not None:
-                container._adopt(compiler.model.weights)
-            driver = store.offer_kernel(f"driver-{settings.target}", lambda: build_driver(settings.target))
+        loader = Loader(source, options, choose_target(options._config.get(CPU_ENTRY)).name, container)
         if options.optimized_model_filepath:
             from jitort.graph.saving import save_copy
 
-            save_copy(source, options.optimized_model_filepath, data_folder, options._initializers)
-        self._start(compiler.signature, compiler.stage, store, driver)
+            save_copy(source, options.optimized_model_filepath, options._config.get(DATA_FOLDER), options._initializers)
+        self._start(loader.signature, loader.compile, loader.store, loader.driver())
 
     def __getstate__(self) -> dict[str, Any]:
         return self._origin.pack(self._options)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import xxhash
 from jitort.codegen import driver
 from jitort.codegen.script import formula, write_script
 from jitort.graph.reader import read_model
+from jitort.ir.files import ModelFiles
 from jitort.ir.guards import Fact
 from jitort.ir.program import Entry, Guard, Routine, Settings, Stage, Store, kind_of
 from jitort.ir.target import TARGETS
@@ -25,18 +27,17 @@ from jitort.lower.stage import LoweredStage, lower_stage, supported
 class Compiler:
     def __init__(
         self,
-        source: str | bytes,
+        source: str | bytes | ModelFiles,
         settings: Settings,
-        *,
-        data_folder: str | None = None,
         replacements: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         self.settings, self.target = settings, TARGETS[settings.target]
-        self.model = read_model(source, supported, data_folder=data_folder, replacements=replacements or {})
+        is_supported = partial(supported, custom={each.operator for each in settings.custom})
+        self.model = read_model(source, is_supported, replacements=replacements or {})
         self.signature = self.model.signature
 
     def stage(self, entry: Entry, values: Mapping[str, Any], store: Store) -> Stage:
-        lowered = lower_stage(self.model, entry, values, self.target)
+        lowered = lower_stage(self.model, entry, values, self.settings)
         results = owned_results(lowered)
         fusion = fuse(results, self.settings.fuse)
         orders = choose_orders(fusion, results)  # After fusion, which decides what is stored at all.

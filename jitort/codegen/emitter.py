@@ -160,8 +160,7 @@ class Emitter:
                 name = (expr.subject or op) + "f" * (expr.dtype is FLOAT32)
                 return self.each_lane(args, element, lambda scalars: f.call_text(name, element, scalars))
             case "call":
-                callee = f.convert("inttoptr", args[0], "ptr").name
-                return self.each_lane(args[1:], element, lambda s: f"call {element} {callee}({', '.join(map(str, s))})")
+                return self.call(f.convert("inttoptr", args[0], "ptr"), args[1:], element)
             case "atomic":
                 return self.atomic(expr.subject, f.convert("inttoptr", args[0], "ptr"), *args[1:])
         return arithmetic.operate(f, expr.op, expr.args[0].dtype, *args)
@@ -203,6 +202,22 @@ class Emitter:
         lanes = max([arg.lanes for arg in args], default=1)
         scalars = [[self.f.shuffle(arg, [n]) if arg.lanes > 1 else arg for arg in args] for n in range(lanes)]
         return self.gathered([self.f.effect(call(each), element) for each in scalars])
+
+    def call(self, callee: Value, args: list[Value], element: str) -> Value:
+        """Only for the lanes that count: the function need not end, or be harmless, for what the others hold."""
+        lanes = max([arg.lanes for arg in args], default=1)
+
+        def called(n: int) -> Bindings:
+            scalars = ", ".join(str(self.f.shuffle(arg, [n]) if arg.lanes > 1 else arg) for arg in args)
+            return {n: self.f.effect(f"call {element} {callee.name}({scalars})", element)}
+
+        def result(n: int) -> Value:
+            if self.mask is None or lanes == 1:
+                return called(n)[n]
+            counts = self.f.shuffle(self.mask, [n])
+            return self.f.branch(counts, partial(called, n), lambda: {n: literal(0, element)})[n]
+
+        return self.gathered([result(n) for n in range(lanes)])
 
     def gathered(self, scalars: list[Value]) -> Value:
         if len(scalars) == 1:

@@ -17,6 +17,8 @@ Formula: TypeAlias = str
 Dimension: TypeAlias = int | str | None  # fixed, named or unnamed
 
 ENTROPY = "\0entropy"  # An input that the runtime supplies to a stage that draws random numbers.
+FUNCTIONS = "\0functions"  # Another: the address in this process of each of `Settings.custom`.
+NOT_FINITE = "its output {!r} holds a NaN or an infinity"
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ class HostStep:
     outputs: tuple[str, ...]
     attributes: dict[str, Any]
     place: str
+    check_finite: bool = False
 
 
 class Instruction(IntEnum):
@@ -141,11 +144,30 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class ScalarSignature:
+    """The types of a native function of single elements."""
+
+    inputs: tuple[str, ...]
+    output: str
+    attributes: tuple[tuple[str, str, float | None], ...]  # the parameters after the inputs: name, type and default
+
+
+@dataclass(frozen=True)
+class CustomDeclaration:
+    """An operator of the user's. Unless it is scalar, it is a host step."""
+
+    operator: str
+    scalar: ScalarSignature | None = None
+
+
+@dataclass(frozen=True)
 class Settings:
     """All that shapes the code, beside the model."""
 
     target: str
     fuse: bool = True
+    custom: tuple[CustomDeclaration, ...] = ()
+    check_finite: bool = False
 
 
 class Store(Protocol):

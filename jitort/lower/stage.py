@@ -16,13 +16,15 @@ from jitort.ir import sizes
 from jitort.ir.dtypes import INT64, UINT64, DType
 from jitort.ir.errors import Error, Fail, InvalidGraph
 from jitort.ir.guards import equal
-from jitort.ir.program import ENTROPY, Entry, HostStep, ValueInfo
+from jitort.ir.program import ENTROPY, Entry, HostStep, Settings, ValueInfo
 from jitort.ir.sizes import Size, Var
-from jitort.ir.target import Target
+from jitort.ir.target import TARGETS
 from jitort.lower import ops, registry, speculation
 from jitort.lower.boundary import Boundary
+from jitort.lower.custom import custom_lowerings
+from jitort.lower.finite import checked_finite
 from jitort.lower.known import NeedsData, known_size, known_sizes
-from jitort.lower.registry import OnHost, Opaque
+from jitort.lower.registry import Lowering, OnHost, Opaque
 from jitort.lower.tensor import Input, Tensor
 
 Scope = MutableMapping[str, Tensor | Opaque]
@@ -37,19 +39,19 @@ class LoweredStage:
     nodes: list[tuple[int, Node]]  # each lowered node, after the serial number at which its tensors begin
 
 
-def supported(operator: str, version: int) -> bool:
+def supported(operator: str, version: int, custom: Container[str] = ()) -> bool:
     ops.register_all()
-    return operator == "If" or registry.find(operator, version) is not None
+    return operator == "If" or operator in custom or registry.find(operator, version) is not None
 
 
-def lower_stage(model: Model, entry: Entry, values: Mapping[str, Any], target: Target) -> LoweredStage:
+def lower_stage(model: Model, entry: Entry, values: Mapping[str, Any], settings: Settings) -> LoweredStage:
     ops.register_all()
     boundary = Boundary(values)
-    walk = _Walk(model, entry, boundary, target)
+    walk = _Walk(model, entry, boundary, settings)
     solved = len(boundary.guards.solved)
     stage = walk.run()
     if len(boundary.guards.solved) > solved:  # Sizes turned out equal on the way: this time, say so from the start.
-        stage = _Walk(model, entry, boundary, target).run()
+        stage = _Walk(model, entry, boundary, settings).run()
     boundary.guards.close()
     return stage
 
@@ -79,8 +81,9 @@ class _Walk:
 
     node: Node
 
-    def __init__(self, model: Model, entry: Entry, boundary: Boundary, target: Target) -> None:
-        self.model, self.entry, self.boundary, self.target = model, entry, boundary, target
+    def __init__(self, model: Model, entry: Entry, boundary: Boundary, settings: Settings) -> None:
+        self.model, self.entry, self.boundary, self.target = model, entry, boundary, TARGETS[settings.target]
+        self.custom, self.check_finite = custom_lowerings(settings.custom), settings.check_finite
         self.given = {info.name: info for info in entry.available}
         self.scope: Scope = {info.name: boundary.enter(info) for info in entry.available}
         self.branches = dict(entry.branches)
@@ -106,7 +109,9 @@ class _Walk:
                 self.kept.update(dict.fromkeys((*node.needs, *self.measured)))
             except OnHost as step:
                 inputs = node.inputs + step.captured
-                self.host_steps.append(HostStep(node.operator, inputs, node.outputs, step.attributes, node.place))
+                self.host_steps.append(
+                    HostStep(node.operator, inputs, node.outputs, step.attributes, node.place, self.check_finite)
+                )
                 self.hosted.update(filter(None, node.outputs))
         return self._finish()
 
@@ -120,12 +125,15 @@ class _Walk:
                 nodes.append(node)
         return nodes
 
+    def _lowering(self, node: Node) -> Lowering | None:
+        return self.custom.get(node.operator) or registry.find(node.operator, node.version)
+
     def _check_ready(self, node: Node) -> None:
         self.measured = []
         if not self.postponed.isdisjoint(node.needs):
             raise NeedsData
         if not self.hosted.isdisjoint(node.needs):
-            lowering = registry.find(node.operator, node.version)
+            lowering = self._lowering(node)
             raise OnHost(**node.attributes) if lowering and lowering.host else NeedsData
 
     def _visit(self, node: Node) -> list[Node]:
@@ -152,7 +160,7 @@ class _Walk:
         return _needed(_branch(node, taken), node.outputs, ())
 
     def _apply(self, node: Node) -> None:
-        lowering = registry.find(node.operator, node.version)
+        lowering = self._lowering(node)
         assert lowering is not None
         lookup = self._value if lowering.opaque else self._tensor
         inputs = [lookup(name) if name else None for name in node.inputs]
@@ -167,7 +175,8 @@ class _Walk:
         for name, result in zip(node.outputs, results):
             if name:
                 inherited = next((dtype for dtype in types if dtype.wide is result.dtype), result.dtype)
-                self.scope[name] = result if result.declared or inherited is result.dtype else result.as_type(inherited)
+                typed = result if result.declared or inherited is result.dtype else result.as_type(inherited)
+                self.scope[name] = checked_finite(typed, name) if self.check_finite else typed
         if not lowering.random and not self.measured and self.constants.issuperset(node.needs):
             self.constants.update(node.outputs)
 

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -25,9 +25,6 @@ class ArrayOperator:
     function: Callable[..., Any]
     output_shapes: ShapeRule
     output_types: tuple[str, ...]
-
-    def __deepcopy__(self, memo: dict) -> Self:
-        return self  # A session copies its options, and must call the user's own object.
 
     def run(self, step: HostStep, inputs: list[Any]) -> list[np.ndarray]:
         if not all(value is None or isinstance(value, np.ndarray) for value in inputs):
@@ -56,9 +53,6 @@ class ScalarOperator:
     declaration: CustomDeclaration
     function: Callable[..., Any]
 
-    def __deepcopy__(self, memo: dict) -> Self:
-        return self  # Sessions that share it compile it once.
-
     def __reduce__(self) -> tuple[Any, ...]:
         return ScalarOperator, (self.declaration, self.function)  # Machine code stays in its process.
 
@@ -77,11 +71,15 @@ class ScalarOperator:
             raise InvalidArgument(f"numba cannot compile the operator {self.declaration.operator}: {error}") from None
 
 
+CustomOperator = ArrayOperator | ScalarOperator
+
+
 class CustomOperators:
     """Those of one session."""
 
-    def __init__(self, operators: Iterable[ArrayOperator | ScalarOperator] = ()) -> None:
+    def __init__(self, operators: Iterable[CustomOperator]) -> None:
         self._operators = tuple(operators)
+        self.declarations = tuple(each.declaration for each in self._operators)
         self.on_host = {each.declaration.operator: each for each in self._operators if isinstance(each, ArrayOperator)}
         addresses = [each.compiled.address if isinstance(each, ScalarOperator) else 0 for each in self._operators]
         self.addresses = np.array(addresses, np.int64)  # the value of the input FUNCTIONS

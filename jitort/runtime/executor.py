@@ -10,8 +10,9 @@ import numpy as np
 from jitort.ir.abi import DONE, FUEL, ONE_INSTRUCTION, PAUSED, WorkspaceWord
 from jitort.ir.dtypes import STRING
 from jitort.ir.errors import Fail
-from jitort.ir.program import ENTROPY, Entry, HostStep
+from jitort.ir.program import ENTROPY, FUNCTIONS, Entry, HostStep
 from jitort.runtime.allocators import Arena, Arenas
+from jitort.runtime.custom import CustomOperators
 from jitort.runtime.linker import Driver
 from jitort.runtime.options import RunOptions
 from jitort.runtime.plan import Plan
@@ -24,9 +25,18 @@ from jitort.runtime.strings import StringTable
 class Executor:
     """It holds no state of any one run, so threads share it. It is also the context that host steps are given."""
 
-    def __init__(self, program: Program, driver: Driver, pool: Pool, arenas: Arenas, profile: Profile | None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        driver: Driver,
+        pool: Pool,
+        arenas: Arenas,
+        profile: Profile | None,
+        custom: CustomOperators,
+    ) -> None:
         self.program, self.driver, self.pool, self.arenas, self.profile = program, driver, pool, arenas, profile
         self.drive = driver.drive_without_denormals if pool.denormal_as_zero else driver.drive
+        self.custom = custom
         self.options = RunOptions()
         self.destinations: Values = {}  # the caller's own arrays, for results of these names
 
@@ -56,6 +66,8 @@ class Executor:
             linked = plan.linked
             if linked.is_random:
                 values[ENTROPY] = entropy = self.program.entropy.draw() if entropy is None else entropy
+            if linked.calls_custom:
+                values[FUNCTIONS] = self.custom.addresses
             self._run_native(plan, values)
             for step in linked.stage.host_steps:
                 self._run_on_host(step, junction.entry, values)
@@ -115,11 +127,15 @@ class Executor:
         return status
 
     def _run_on_host(self, step: HostStep, entry: Entry, values: dict[str, Any]) -> None:
-        from jitort.runtime.host import run_step
+        from jitort.runtime.host import check_finite, run_step
 
         self.check()
         began = self.profile.now() if self.profile else 0
-        outputs = run_step(step, [values[name] if name else None for name in step.inputs], self)
+        inputs = [values[name] if name else None for name in step.inputs]
+        custom = self.custom.on_host.get(step.operator)
+        outputs = custom.run(step, inputs) if custom else run_step(step, inputs, self)
+        if step.check_finite:
+            check_finite(step, outputs)
         if self.profile:
             self.profile.record_nodes([step.place], began)
         for name, output in zip(step.outputs, outputs):

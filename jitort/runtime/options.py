@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jitort.ir.errors import Fail, InvalidArgument
+from jitort.runtime.custom import CustomOperator, ShapeRule, array_operator, scalar_operator
 from jitort.runtime.values import OrtValue
 
 
@@ -66,10 +68,12 @@ class SessionOptions(_Checked):
     log_verbosity_level: int = 0
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
+    check_finite: bool = False
     _config: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     _sizes_by_name: dict[str, int] = field(default_factory=dict, init=False, repr=False)
     _sizes_by_denotation: dict[str, int] = field(default_factory=dict, init=False, repr=False)
     _initializers: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+    _operators: dict[str, CustomOperator] = field(default_factory=dict, init=False, repr=False)
 
     def __copy__(self) -> SessionOptions:
         """Later changes to either leave the other alone. Added initializers are not copied."""
@@ -90,6 +94,32 @@ class SessionOptions(_Checked):
             raise RuntimeError(f"There are {len(names)} names for {len(values)} external initializers")
         for name, value in zip(names, values):
             self.add_initializer(name, value)
+
+    def register_array_operator(
+        self,
+        domain: str,
+        name: str,
+        function: Callable[..., Any],
+        output_shapes: ShapeRule,
+        output_types: Sequence[DTypeLike] = (np.float32,),
+    ) -> None:
+        """Run such nodes as `function(*arrays, **attributes)`. Its results must fit the rule and the types."""
+        self._register(array_operator(domain, name, function, output_shapes, output_types))
+
+    def register_scalar_operator(
+        self,
+        domain: str,
+        name: str,
+        function: Callable[..., Any],
+        input_types: Sequence[DTypeLike] = (np.float32,),
+        output_type: DTypeLike = np.float32,
+    ) -> None:
+        """Apply `function(*elements, *attributes)`, compiled by numba, to each element within a fused kernel."""
+        self._register(scalar_operator(domain, name, function, input_types, output_type))
+
+    def _register(self, custom: CustomOperator) -> None:
+        if self._operators.setdefault(custom.declaration.operator, custom) is not custom:
+            raise InvalidArgument(f"The operator {custom.declaration.operator} is already registered")
 
     def register_custom_ops_library(self, path: str) -> None:
         raise Fail(f"jitort cannot load {path}, which is built for onnxruntime. Custom operators are written in Python")

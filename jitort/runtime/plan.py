@@ -11,7 +11,7 @@ import numpy as np
 from jitort.ir import dtypes
 from jitort.ir.abi import PlanWord, WorkspaceWord
 from jitort.ir.errors import BY_CODE, Error, Fail
-from jitort.ir.program import ENTROPY, Instruction, Stage
+from jitort.ir.program import ENTROPY, FUNCTIONS, Instruction, Stage
 from jitort.runtime.formulas import Formulas, Sizes
 from jitort.runtime.linker import Library
 from jitort.runtime.memory import address_of, aligned, round_up
@@ -33,6 +33,7 @@ class LinkedStage:
         read = [source.value for source in stage.sources if source.element] + [name for name, _ in stage.pinned]
         self.watched = tuple(dict.fromkeys(read))  # values whose contents decide a size or a branch
         self.is_random = ENTROPY in stage.inputs
+        self.calls_custom = FUNCTIONS in stage.inputs
         self.calls = {call.line: call for call in stage.calls}
         self.is_native = any(word != Instruction.STOP for word in stage.script)
         self.has_strings = dtypes.STRING in self.types or any(

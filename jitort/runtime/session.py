@@ -12,6 +12,7 @@ from typing import Any
 from jitort.ir.program import Routine, Signature
 from jitort.runtime.background import Callback, run_later
 from jitort.runtime.binding import IOBinding
+from jitort.runtime.custom import CustomOperators
 from jitort.runtime.environment import arenas_for, pool_for
 from jitort.runtime.executor import Executor
 from jitort.runtime.linker import load_driver
@@ -37,6 +38,7 @@ class Session:
         if not isinstance(options, SessionOptions | None):
             raise TypeError(f"sess_options must be jitort's SessionOptions, and is a {type(options)}")
         self._options = copy(options or SessionOptions())
+        self._custom = CustomOperators(self._options._operators.values())
         self._log = Log(self._options.logid, self._options.log_severity_level)
         self._requests: OrderedDict[Hashable, Request] = OrderedDict()
         self._opened = time.perf_counter_ns()
@@ -51,7 +53,8 @@ class Session:
             compile = profile.timed("compilation", compile)
         began, pool = profile.now() if profile else 0, pool_for(options)
         self._program = Program(compile, store, pool.threads, self._log)
-        self._executor = Executor(self._program, load_driver(driver.code), pool, arenas_for(options), profile)
+        arenas = arenas_for(options)
+        self._executor = Executor(self._program, load_driver(driver.code), pool, arenas, profile, self._custom)
         self._profiling_start_ns = profile.start_time_ns if profile else 0
         if profile:
             profile.record("session_initialization", began)

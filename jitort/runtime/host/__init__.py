@@ -17,8 +17,8 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from jitort.ir import errors
-from jitort.ir.program import Entry, HostStep
+from jitort.ir import dtypes, errors
+from jitort.ir.program import NOT_FINITE, Entry, HostStep
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -60,6 +60,13 @@ def run_step(step: HostStep, inputs: list[Any], context: Context) -> list[Any]:
         raise errors.InvalidGraph(f"{step.place}: {len(step.outputs)} outputs are asked for, of {len(results)}")
     results += (None,) * (len(step.outputs) - len(results))
     return [_own(result) for result in results[: len(step.outputs)]]
+
+
+def check_finite(step: HostStep, outputs: list[Any]) -> None:
+    for name, output in zip(step.outputs, outputs):
+        dtype = dtypes.from_numpy(output.dtype) if name and isinstance(output, np.ndarray) else None
+        if dtype and dtype.is_float and not np.isfinite(output).all():
+            raise errors.Fail(f"{step.place}: {NOT_FINITE.format(name)}")
 
 
 def _own(result: Any) -> Any:
