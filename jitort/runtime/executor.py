@@ -81,7 +81,7 @@ class Executor:
         linked = plan.linked
         arrays = [values[name] for name in linked.inputs]
         if linked.has_strings:
-            table = StringTable(linked.stage.strings)
+            table = StringTable(linked.strings)
             arrays = [table.encode(array) if array.dtype == object else array for array in arrays]
         try:
             for name, (shape, dtype) in zip(linked.results, plan.results):

@@ -16,6 +16,7 @@ from jitort.runtime.formulas import Formulas, Sizes
 from jitort.runtime.linker import Library
 from jitort.runtime.memory import address_of, aligned, round_up
 from jitort.runtime.store import MemoryStore
+from jitort.runtime.strings import ConstantStrings
 
 if TYPE_CHECKING:
     from jitort.runtime.program import Junction
@@ -36,6 +37,7 @@ class LinkedStage:
         self.calls_custom = FUNCTIONS in stage.inputs
         self.calls = {call.line: call for call in stage.calls}
         self.is_native = any(word != Instruction.STOP for word in stage.script)
+        self.strings = ConstantStrings(stage.strings)
         self.has_strings = dtypes.STRING in self.types or any(
             kind.startswith("object") for name, kind in stage.kinds if name in stage.inputs
         )

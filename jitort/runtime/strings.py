@@ -7,13 +7,31 @@ from collections.abc import Iterable
 import numpy as np
 
 
+class ConstantStrings:
+    """How a stage's table begins. It may be a whole vocabulary, so all runs share it."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self.numbers = {text: number for number, text in enumerate(texts)} or {"": 0}
+        self.texts = np.array(list(self.numbers), object)
+
+
 class StringTable:
-    def __init__(self, first: Iterable[str]) -> None:
-        self._numbers = {text: number for number, text in enumerate(first)} or {"": 0}
+    """The numbers of one run: the constants, and then the other strings that it meets."""
+
+    def __init__(self, constants: ConstantStrings) -> None:
+        self._constants = constants
+        self._others: dict[str, int] = {}
 
     def encode(self, strings: np.ndarray) -> np.ndarray:
-        numbers = [self._numbers.setdefault(text, len(self._numbers)) for text in strings.ravel().tolist()]
-        return np.array(numbers, np.int64).reshape(strings.shape)
+        texts, known, others = strings.ravel().tolist(), self._constants.numbers, self._others
+        numbers = {
+            text: known[text] if text in known else others.setdefault(text, len(known) + len(others))
+            for text in dict.fromkeys(texts)
+        }
+        return np.fromiter(map(numbers.__getitem__, texts), np.int64, len(texts)).reshape(strings.shape)
 
     def decode(self, numbers: np.ndarray) -> np.ndarray:
-        return np.array(list(self._numbers), object)[numbers.ravel()].reshape(numbers.shape)
+        texts, flat = self._constants.texts, numbers.ravel()
+        if self._others and flat.max(initial=0) >= len(texts):
+            texts = np.concatenate([texts, np.array(list(self._others), object)])
+        return texts[flat].reshape(numbers.shape)

@@ -17,7 +17,11 @@ def _by_character(change: Callable[[str], str]) -> Callable[[str], str]:
     def one(character: str) -> str:
         return changed if len(changed := change(character)) == 1 else character
 
-    return lambda text: change(text) if text.isascii() else "".join(map(one, text))
+    def whole(text: str) -> str:
+        changed = change(text)  # Only a capital sigma changes with its neighbours.
+        return changed if len(changed) == len(text) and "\u03a3" not in text else "".join(map(one, text))
+
+    return whole
 
 
 _CASE_CHANGES: dict[str, Callable[[str], str]] = {
