@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from jitort.cli import execute
+from jitort.cli import cache, execute, warmup
 from jitort.ir.errors import Error
 
-COMMANDS = {"exec": execute}
+COMMANDS = {"exec": execute, "warmup": warmup, "cache": cache}
 
 
 class _Parser(argparse.ArgumentParser):

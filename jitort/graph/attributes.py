@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto
 
 from jitort.graph.model import Weight
+from jitort.graph.standard import AttributeProto
 from jitort.graph.tensors import TensorReader, weight_of
 from jitort.graph.values import text, type_text
 from jitort.ir import dtypes, errors

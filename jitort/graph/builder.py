@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, defs
 
 from jitort.graph.attributes import attribute_value, constant_value
 from jitort.graph.control_flow import body_input_types, check_subgraphs
@@ -22,6 +21,16 @@ from jitort.graph.model import Graph, Node, Weight
 from jitort.graph.order import defined_in, sort_nodes
 from jitort.graph.schemas import NEWEST_OPSETS, Schema, find_schema, read_opsets
 from jitort.graph.scopes import Attributes, Names, Scope
+from jitort.graph.standard import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    defs,
+)
 from jitort.graph.tensors import TensorReader, replacement_for
 from jitort.graph.unsupported import Unsupported
 from jitort.graph.values import text, value_info

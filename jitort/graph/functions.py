@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeAlias
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
-
-from jitort.graph.inference import ONNX_ERRORS, Inference, node_proto
+from jitort.graph.inference import Inference, node_proto, onnx_errors
 from jitort.graph.limits import MAX_FUNCTION_NODES, MAX_NODES
 from jitort.graph.order import subgraphs
 from jitort.graph.schemas import Schema, domain_name
+from jitort.graph.standard import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
 from jitort.graph.values import text, type_proto
 from jitort.ir import errors
 
@@ -77,7 +76,7 @@ def standard_function(
         types = [type_proto(info.type, info.shape).SerializeToString() for info in map(inference.describe, inputs)]
         try:
             body = definition.get_context_dependent_function_with_opset_version(chosen, node, types)
-        except ONNX_ERRORS:
+        except onnx_errors():
             return None
     elif definition.has_function:
         body = definition.get_function_with_opset_version(max(definition.function_opset_versions))

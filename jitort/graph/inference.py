@@ -10,17 +10,12 @@ import math
 from collections import deque
 from collections.abc import Mapping
 
-import onnx
-from onnx import AttributeProto, NodeProto, helper, numpy_helper, shape_inference
-
 from jitort.graph.model import Graph, Node, Weight
 from jitort.graph.schemas import Schema
+from jitort.graph.standard import AttributeProto, NodeProto
 from jitort.graph.values import tensor_type, type_proto, value_info
 from jitort.ir import dtypes, errors
 from jitort.ir.program import Dimension, ValueInfo
-
-# What onnx's native code raises for a node that it cannot make sense of.
-ONNX_ERRORS = (shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError, IndexError)
 
 _LARGEST_SHOWN = 128  # elements of a weight whose values inference gets to see: enough for shapes, axes and pads
 
@@ -103,6 +98,8 @@ class Inference:
         return schema.apply_types(self._known_types(node.inputs), len(node.outputs))[0]
 
     def _infer(self, node: Node, schema: Schema, attributes: Mapping[str, AttributeProto]) -> None:
+        from onnx import helper, numpy_helper, shape_inference
+
         inputs = [name for name in node.inputs if name]
         if not all(self._known_types(tuple(inputs))):
             return
@@ -112,7 +109,7 @@ class Inference:
         opsets = [helper.make_opsetid(proto.domain, node.version)]
         try:
             results = shape_inference.infer_node_outputs(schema.definition, proto, types, values, opset_imports=opsets)
-        except ONNX_ERRORS:
+        except onnx_errors():
             return  # If the node is really wrong, the compiler will say how.
         for name, result in results.items():
             info = value_info(name, result)
@@ -122,6 +119,13 @@ class Inference:
     def _shows(self, name: str) -> bool:
         weight = self._constants.get(name)
         return weight is not None and weight.dtype is not dtypes.STRING and math.prod(weight.shape) <= _LARGEST_SHOWN
+
+
+def onnx_errors() -> tuple[type[Exception], ...]:
+    """What onnx's native code raises for a node that it cannot make sense of."""
+    from onnx import checker, shape_inference
+
+    return shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError, IndexError
 
 
 def node_proto(

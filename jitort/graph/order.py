@@ -5,8 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable, Sequence
 
-from onnx import AttributeProto, GraphProto, NodeProto
-
+from jitort.graph.standard import AttributeProto, GraphProto, NodeProto
 from jitort.ir import errors
 
 

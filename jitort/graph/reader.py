@@ -6,20 +6,21 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
 
 from jitort.graph.builder import Builder
-from jitort.graph.files import ExternalData, parse_model
+from jitort.graph.files import parse_model
 from jitort.graph.model import Model
+from jitort.graph.standard import ModelProto
 from jitort.graph.tensors import TensorReader
 from jitort.graph.values import text
+from jitort.ir.files import ModelFiles
 from jitort.ir.program import Signature
 
 _UNSET_VERSION = 2**63 - 1  # as onnxruntime reports it
 
 
 def read_model(
-    source: str | bytes,
+    source: str | bytes | ModelFiles,
     supported: Callable[[str, int], bool],
     *,
     data_folder: str | None = None,
@@ -30,8 +31,8 @@ def read_model(
     `supported(operator, opset)` says whether the compiler has an operator. The others give way to their function
     bodies, or are listed in one error. `replacements` stand in for the main graph's initializers of the same names.
     """
-    proto = parse_model(source)
-    builder = Builder(proto, supported, TensorReader(ExternalData(source, data_folder)))
+    proto, data = parse_model(source if isinstance(source, ModelFiles) else ModelFiles(source, data_folder))
+    builder = Builder(proto, supported, TensorReader(data))
     graph = builder.add_main_graph(replacements)
     signature = Signature(
         inputs=tuple(info for info in graph.inputs if info.name not in builder.weights),

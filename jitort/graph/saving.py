@@ -10,16 +10,18 @@ import numpy as np
 import onnx
 from google.protobuf.message import Message
 
-from jitort.graph.files import ExternalData, parse_model
+from jitort.graph.files import parse_model
 from jitort.graph.tensors import TensorReader
 from jitort.ir.errors import Fail
+from jitort.ir.files import ModelFiles
 
 _MOST_INLINE_BYTES = 1 << 30  # Protobuf stops at twice this.
 
 
 def save_copy(source: str | bytes, path: str, data_folder: str | None, replacements: Mapping[str, np.ndarray]) -> None:
     """The copy needs none of the original's files. If it is large, its weights lie beside it in `<path>.data`."""
-    model, reader = parse_model(source), TensorReader(ExternalData(source, data_folder))
+    model, data = parse_model(ModelFiles(source, data_folder), whole=True)
+    reader = TensorReader(data)
     for tensor in model.graph.initializer:
         if tensor.name in replacements:
             tensor.CopyFrom(onnx.numpy_helper.from_array(replacements[tensor.name], tensor.name))

@@ -6,13 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from onnx import AttributeProto, OperatorSetIdProto, defs
-from onnx.defs import OpSchema
-
+from jitort.graph.standard import AttributeProto, OperatorSetIdProto, defs
 from jitort.graph.values import text
 from jitort.ir import errors
 
-NEWEST_OPSETS: dict[str, int] = {domain: newest for domain, (_, newest) in defs.C.schema_version_map().items()}
+NEWEST_OPSETS: dict[str, int] = {domain: newest for domain, (_, newest) in defs.schema_version_map().items()}
 
 
 def domain_name(domain: str | bytes) -> str:
@@ -31,7 +29,7 @@ def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 @lru_cache(maxsize=4096)
 def find_schema(domain: str, op_type: str, version: int) -> Schema | None:
-    if domain in NEWEST_OPSETS and op_type.isascii() and defs.has(op_type, version, domain):
+    if domain in NEWEST_OPSETS and op_type.isascii() and defs.has_schema(op_type, version, domain):
         return Schema(defs.get_schema(op_type, version, domain))
     return None
 
@@ -39,7 +37,7 @@ def find_schema(domain: str, op_type: str, version: int) -> Schema | None:
 class Schema:
     """An operator's definition. onnx builds each property anew on every access, so they are copied out once."""
 
-    def __init__(self, definition: OpSchema) -> None:
+    def __init__(self, definition: defs.OpSchema) -> None:
         self.definition = definition
         self._inputs = _Parameters("input", definition.inputs, definition.min_input, definition.max_input)
         self._outputs = _Parameters("output", definition.outputs, definition.min_output, definition.max_output)
@@ -49,6 +47,8 @@ class Schema:
         self._required = [name for name, attribute in attributes.items() if attribute.required]
 
     def defaults(self) -> dict[str, AttributeProto]:
+        import onnx.defs  # noqa: F401 (it gives attributes their `default_value`)
+
         values = {name: attribute.default_value for name, attribute in self.definition.attributes.items()}
         return {name: value for name, value in values.items() if value.type}
 
@@ -94,10 +94,10 @@ class Schema:
 class _Parameters:
     """An operator's formal inputs, or its outputs."""
 
-    def __init__(self, role: str, formals: Sequence[OpSchema.FormalParameter], least: int, most: int) -> None:
+    def __init__(self, role: str, formals: Sequence[defs.OpSchema.FormalParameter], least: int, most: int) -> None:
         self._role, self._least, self._most = role, least, most
         self._formals = [(formal.name, formal.type_str, formal.is_homogeneous) for formal in formals]
-        self._is_required = [formal.option == OpSchema.FormalParameterOption.Single for formal in formals]
+        self._is_required = [formal.option == defs.OpSchema.FormalParameterOption.Single for formal in formals]
 
     def at(self, position: int) -> tuple[str, str, bool]:
         """The name, the type variable, and whether all values of that parameter share one type."""

@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from onnx import AttributeProto
-
+from jitort.graph.standard import AttributeProto
 from jitort.ir import errors
 
 

@@ -1,4 +1,4 @@
-"""Turns ONNX's tensors into Weights, which refer to no proto and no file."""
+"""Turns ONNX's tensors into Weights, which refer to no proto."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto
 
-from jitort.graph.files import ExternalData
+from jitort.graph.files import TensorData
 from jitort.graph.limits import MAX_RANK, MAX_SPARSE_ELEMENTS
 from jitort.graph.model import Weight
+from jitort.graph.standard import SparseTensorProto, TensorProto
 from jitort.graph.values import element_type, text
 from jitort.ir import dtypes, errors
 from jitort.ir.dtypes import DType
@@ -44,8 +44,8 @@ def replacement_for(tensor: TensorProto | SparseTensorProto, name: str, array: n
 
 
 class TensorReader:
-    def __init__(self, external: ExternalData) -> None:
-        self._external = external
+    def __init__(self, data: TensorData) -> None:
+        self._data = data
         # A function's constants come by once for each call. Holding the proto keeps its id from being reused.
         self._known: dict[int, tuple[object, Weight]] = {}
 
@@ -67,7 +67,7 @@ class TensorReader:
         if tensor.data_location == TensorProto.EXTERNAL:
             content = self._external_bytes(tensor, name, shape, size)
         elif tensor.HasField("raw_data"):
-            content = np.frombuffer(tensor.raw_data, np.uint8)
+            content = self._data.raw(tensor.raw_data)
         else:
             content = _listed_bytes(tensor, dtype)
             if dtype.bits == 6:  # Alone among the small types, these are listed one by one.
@@ -89,7 +89,7 @@ class TensorReader:
         if offset < 0:
             raise errors.Fail(f"The external data of the tensor {name!r} has the negative offset {offset}")
         _check_size(name, shape, length or size, size, "bytes of external data")
-        return self._external.read(location, offset, size)
+        return self._data.external(location, offset, size)
 
     def _sparse(self, tensor: SparseTensorProto, name: str) -> Weight:
         shape = _checked_shape(tensor.dims[:], name)

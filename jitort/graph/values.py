@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from onnx import TensorProto, TensorShapeProto, TypeProto, helper
-
+from jitort.graph.standard import TensorProto, TensorShapeProto, TypeProto
 from jitort.ir import dtypes, errors
 from jitort.ir.dtypes import DType
 from jitort.ir.program import Dimension, ValueInfo
@@ -64,6 +63,8 @@ def _dimension(proto: TensorShapeProto.Dimension) -> Dimension:
 
 
 def type_proto(type: str, shape: tuple[Dimension, ...] | None = None) -> TypeProto:
+    from onnx import helper
+
     kind, _, inner = type.removesuffix(")").partition("(")
     match kind:
         case "tensor":

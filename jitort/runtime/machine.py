@@ -12,13 +12,15 @@ from pathlib import Path
 from jitort.ir.errors import Fail, InvalidArgument
 from jitort.ir.target import TARGETS, Target
 
+CPU_ENTRY = "jitort.cpu"  # the config entry that does for one session what JITORT_CPU does for all
+
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 _BASELINE = frozenset({"sse2", "neon"})  # Every processor of its architecture has one, whether it says so or not.
 
 
-def choose_target() -> Target:
-    """The one that JITORT_CPU names, or else the best."""
-    name = os.environ.get("JITORT_CPU")
+def choose_target(name: str | None = None) -> Target:
+    """The one of that name, or the one that JITORT_CPU names, or else the best."""
+    name = name or os.environ.get("JITORT_CPU")
     if not name:
         return _best_target()
     target = named_target(name)

@@ -52,9 +52,10 @@ class Junction:
             parts.append(value.tobytes() if type(value) is ndarray else None)
         return tuple(parts)
 
-    def add(self, linked: LinkedStage) -> None:
+    def add(self, linked: LinkedStage, first: bool = False) -> None:
         self._watched = tuple(dict.fromkeys([*self._watched, *linked.watched]))  # First, for threads that hold no lock.
-        self.stages = (*self.stages, linked)[-MOST_STAGES:]
+        others = self.stages[1 - MOST_STAGES :]
+        self.stages = (linked, *others) if first else (*others, linked)
 
     def bind(self, values: Values, threads: int) -> Plan | None:
         for linked in self.stages:
@@ -81,6 +82,9 @@ class Program:
     def plan(self, junction: Junction, values: Values) -> Plan:
         plan = junction.plans.get(junction.key(values))
         if plan is None:
+            if stage := self._store.find_specialised(junction.entry, values):
+                with COMPILING:
+                    junction.add(self._link(stage), first=True)
             plan = junction.bind(values, self._threads) or self._grow(junction, values)
             junction.remember(values, plan)
         return plan
@@ -99,11 +103,19 @@ class Program:
         with COMPILING:
             if plan := junction.bind(values, self._threads):  # Another thread has compiled it meanwhile.
                 return plan
-            began = time.perf_counter()
-            stage = self._compile(junction.entry, values, self._store)
-            self._compilations += 1
-            self._log.write(logging.INFO, f"Compiled {len(stage.calls)} calls in {time.perf_counter() - began:.3f} s")
-            junction.add(LinkedStage(stage, self._store, self.junction(stage.next) if stage.next else None))
+            stage = self._store.find_stage(junction.entry, values) or self._compiled(junction.entry, values)
+            junction.add(self._link(stage))
             if plan := junction.bind(values, self._threads):
                 return plan
         raise Fail("A stage does not accept the values that it was compiled for. This is a fault in jitort")
+
+    def _compiled(self, entry: Entry, values: Values) -> Stage:
+        began = time.perf_counter()
+        stage = self._compile(entry, values, self._store)
+        self._store.keep_stage(entry, stage)
+        self._compilations += 1
+        self._log.write(logging.INFO, f"Compiled {len(stage.calls)} calls in {time.perf_counter() - began:.3f} s")
+        return stage
+
+    def _link(self, stage: Stage) -> LinkedStage:
+        return LinkedStage(stage, self._store, self.junction(stage.next) if stage.next else None)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
-from jitort.ir.program import Routine
+from jitort.ir.program import Entry, Routine, Stage
 from jitort.runtime.memory import aligned
 
 MOST_SHARED_KERNELS = 2048  # of some kilobytes each
@@ -30,6 +31,20 @@ class MemoryStore:
     def offer_weight(self, key: str, make: Callable[[], np.ndarray]) -> None:
         if key not in self._weights:
             self._weights[key] = aligned(make())
+
+    def find_kernel(self, key: str) -> Routine | None:
+        return self._kernels.get(key)
+
+    def find_stage(self, entry: Entry, values: Mapping[str, Any]) -> Stage | None:
+        """One that another session has left, and that serves these values. Its kernels and weights are then here."""
+        return None
+
+    def find_specialised(self, entry: Entry, values: Mapping[str, Any]) -> Stage | None:
+        """The same, among those that a warm-up made for listed sizes. Each is given once. It needs no lock."""
+        return None
+
+    def keep_stage(self, entry: Entry, stage: Stage) -> None:
+        """Leave it for other sessions."""
 
     def kernel(self, key: str) -> Routine:
         return self._kernels[key]

@@ -1,0 +1,78 @@
+"""Takes large tensors' bytes out of a model before it is parsed, so that they are never copied."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+_LARGE = 1 << 12  # bytes
+_VARINT, _DELIMITED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}  # by wire type
+
+# The ways from a model to its initializers and Constant nodes: for each message, what its numbered fields are.
+_FIELDS = {
+    "model": {7: "graph"},
+    "graph": {1: "node", 5: "tensor"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor"},
+    "tensor": {9: "raw_data"},
+}
+
+
+def set_aside_tensors(model: memoryview) -> tuple[bytes, dict[bytes, memoryview]]:
+    """The model with a token in place of each large `raw_data`, and what the tokens stand for."""
+    set_aside: dict[bytes, memoryview] = {}
+
+    def slimmed(content: memoryview, kind: str) -> bytes:
+        if kind == "raw_data":
+            token = os.urandom(16)
+            set_aside[token] = content
+            return token
+        parts: list[bytes | memoryview] = []
+        done = 0
+        for number, head, start, end in _large_fields(content):
+            if inner := _FIELDS[kind].get(number):
+                field = slimmed(content[start:end], inner)
+                parts += [content[done:head], _varint(len(field)), field]
+                done = end
+        return b"".join([*parts, content[done:]])
+
+    try:
+        return slimmed(model, "model"), set_aside
+    except LookupError:  # The real parser will say what is wrong.
+        return bytes(model), {}
+
+
+def _large_fields(message: memoryview) -> Iterator[tuple[int, int, int, int]]:
+    """Each one's number, where its length is written, and where its content starts and ends."""
+    position = 0
+    while position < len(message):
+        tag, head = _read_varint(message, position)
+        if tag & 7 not in (_VARINT, _DELIMITED):
+            position = head + _FIXED_BYTES[tag & 7]
+            continue
+        value, start = _read_varint(message, head)
+        position = start + value if tag & 7 == _DELIMITED else start
+        if position > len(message):
+            raise IndexError
+        if position - start >= _LARGE:
+            yield tag >> 3, head, start, position
+
+
+def _read_varint(message: memoryview, position: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = message[position]
+        position += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, position
+    raise IndexError
+
+
+def _varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value >= 0x80:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*encoded, value])

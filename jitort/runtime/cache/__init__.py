@@ -1,0 +1,1 @@
+"""The cache on disk. docs/cache.md describes it."""

@@ -1,0 +1,155 @@
+"""A folder of entries, each a file that ends in a checksum. No trouble with one is an error: the entry is not there."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from jitort.runtime.cache.mapping import map_file
+
+KINDS = "models", "stages", "kernels", "weights", "sources"
+
+_CHECKSUM_BYTES = 16
+_CHUNK_BYTES = 1 << 18  # It stays in L2 from being read to being hashed.
+_BLOCK_BYTES = 1 << 12
+_LEDGER = "jitort-usage"  # It has a byte for each block in use. Processes can append to it without a lock.
+_OUR_NAMES = re.compile(r"[0-9a-f]{32}(\.[a-z]+)?(\.[0-9a-f]{16}\.tmp)?")
+
+
+class Listed(NamedTuple):
+    last_used: int
+    size: int
+    kind: str
+    path: str
+
+
+def read_chunks(descriptor: int, size: int) -> Iterator[memoryview]:
+    """Up to `size` bytes. Each chunk overwrites the one before."""
+    buffer = memoryview(bytearray(min(size, _CHUNK_BYTES)))
+    position = 0
+    while position < size and (count := os.preadv(descriptor, [buffer[: size - position]], position)):
+        yield buffer[:count]
+        position += count
+
+
+class Folder:
+    def __init__(self, path: str, limit: int) -> None:
+        self.path, self.limit = os.path.abspath(path), limit
+        self.failure: OSError | None = None  # of the last write that failed
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(OSError), self._opened(name) as (descriptor, size):
+            content = os.pread(descriptor, size, 0)
+            if _is_sound(name, [content], descriptor, size):
+                return content
+        return None
+
+    def map(self, name: str, verify: bool = True) -> np.ndarray | None:
+        with suppress(OSError), self._opened(name) as (descriptor, size):
+            if not verify or _is_sound(name, read_chunks(descriptor, size), descriptor, size):
+                return map_file(descriptor, size + _CHECKSUM_BYTES)[:size]
+        return None
+
+    def names(self, group: str) -> list[str]:
+        try:
+            found = os.listdir(f"{self.path}/{group}")
+        except OSError:
+            return []
+        return [f"{group}/{name}" for name in sorted(found) if not name.endswith(".tmp")]
+
+    def write(self, name: str, chunks: Iterable[bytes | memoryview], size: int) -> bool:
+        """Whether it worked. Readers see the old entry or the new one, and never a part."""
+        if size > self.limit // 2:  # It would drive out all else.
+            self.failure = OSError(f"an entry of {size:,} bytes takes over half of the limit of {self.limit:,}")
+            return False
+        temporary = f"{self.path}/{name}.{os.urandom(8).hex()}.tmp"
+        try:
+            self._make_parents(name)
+            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                checksum = xxhash.xxh3_128(name.encode())
+                for chunk in chunks:
+                    checksum.update(chunk)
+                    file.write(chunk)
+                file.write(checksum.digest())
+            os.replace(temporary, f"{self.path}/{name}")
+            if self._charge(_blocks(size + _CHECKSUM_BYTES)) > self.limit:
+                self.trim(self.limit - self.limit // 8)  # With a margin, as it takes a look at every entry.
+        except OSError as error:
+            self.failure = error
+            return False
+        finally:
+            with suppress(OSError):
+                os.unlink(temporary)
+        return True
+
+    def entries(self) -> list[Listed]:
+        """The least recently used first. Files that jitort did not make are left out."""
+        found = []
+        for kind in KINDS:
+            for parent, _, names in os.walk(f"{self.path}/{kind}"):
+                for name in filter(_OUR_NAMES.fullmatch, names):
+                    with suppress(OSError):  # Another process has just removed it.
+                        status = os.lstat(f"{parent}/{name}")
+                        found.append(Listed(status.st_mtime_ns, status.st_size, kind, f"{parent}/{name}"))
+        return sorted(found)
+
+    def trim(self, most_bytes: int) -> None:
+        entries = self.entries()
+        blocks = sum(_blocks(entry.size) for entry in entries)
+        for entry in entries:
+            if blocks * _BLOCK_BYTES <= most_bytes:
+                break
+            with suppress(FileNotFoundError):
+                os.unlink(entry.path)
+            blocks -= _blocks(entry.size)
+            if entry.kind == "stages":
+                with suppress(OSError):  # Only an empty group goes.
+                    os.rmdir(os.path.dirname(entry.path))
+        with suppress(FileNotFoundError):
+            os.truncate(f"{self.path}/{_LEDGER}", blocks)
+
+    def _charge(self, blocks: int) -> int:
+        """Add to the ledger, and return the bytes in use."""
+        with open(os.open(f"{self.path}/{_LEDGER}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab", 0) as ledger:
+            ledger.write(bytes(blocks))
+            return ledger.tell() * _BLOCK_BYTES
+
+    def _make_parents(self, name: str) -> None:
+        parts = name.split("/")[:-1]
+        if not os.path.isdir(os.path.join(self.path, *parts)):
+            for depth in range(len(parts) + 1):  # One by one, as `makedirs` gives its mode to the last alone.
+                os.makedirs(os.path.join(self.path, *parts[:depth]), 0o700, exist_ok=True)
+
+    @contextmanager
+    def _opened(self, name: str) -> Iterator[tuple[int, int]]:
+        """The entry's descriptor, and the size of its content."""
+        descriptor = os.open(f"{self.path}/{name}", os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            status = os.fstat(descriptor)
+            if status.st_uid not in (0, os.geteuid()) or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+                raise PermissionError("Entries hold code, and another user could have written this one")
+            if status.st_size < _CHECKSUM_BYTES:
+                raise OSError("The entry is cut short")
+            with suppress(OSError):  # The folder is read-only.
+                os.utime(descriptor)
+            yield descriptor, status.st_size - _CHECKSUM_BYTES
+        finally:
+            os.close(descriptor)
+
+
+def _is_sound(name: str, chunks: Iterable[bytes | memoryview], descriptor: int, size: int) -> bool:
+    checksum = xxhash.xxh3_128(name.encode())
+    for chunk in chunks:
+        checksum.update(chunk)
+    return checksum.digest() == os.pread(descriptor, _CHECKSUM_BYTES, size)
+
+
+def _blocks(size: int) -> int:
+    return -(-size // _BLOCK_BYTES) or 1

@@ -1,0 +1,73 @@
+"""Turns a Program's plain data into bytes and back: a line of JSON, and after it the contents of arrays and bytes.
+
+Every JSON object has one key, which names a type.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from jitort.ir import dtypes, program
+
+_CLASSES = {name: value for name, value in vars(program).items() if isinstance(value, type) and is_dataclass(value)}
+_PLAIN = frozenset({type(None), bool, int, float, str})
+
+
+def encode(record: Any) -> bytes:
+    """It raises TypeError for what is not plain data."""
+    tail = bytearray()
+
+    def appended(content: bytes) -> list[int]:
+        tail.extend(content)
+        return [len(tail) - len(content), len(tail)]
+
+    def each(values: Any) -> list[Any]:
+        return [value if type(value) in _PLAIN else tagged(value) for value in values]
+
+    def tagged(value: Any) -> Any:
+        match value:
+            case list():
+                return each(value)
+            case tuple():
+                return {"tuple": each(value)}
+            case dict():
+                return {"dict": [each(value), each(value.values())]}
+            case bytes():
+                return {"bytes": appended(value)}
+            case np.generic():
+                return {"scalar": tagged(np.asarray(value))}
+            case np.ndarray() if dtype := dtypes.from_numpy(value.dtype):
+                content = each(value.ravel()) if dtype is dtypes.STRING else tagged(value.tobytes())
+                return {"array": [dtype.name, value.shape, content]}
+            case _ if _CLASSES.get(type(value).__name__) is type(value):
+                return {type(value).__name__: each(getattr(value, field.name) for field in fields(value))}
+        raise TypeError(f"A {type(value).__name__} cannot be stored")
+
+    return json.dumps(each([record]), separators=(",", ":")).encode() + b"\n" + tail
+
+
+def decode(encoded: bytes) -> Any:
+    head, _, tail = encoded.partition(b"\n")
+
+    def untagged(tagged: dict[str, Any]) -> Any:
+        tag, parts = tagged.popitem()
+        match tag:
+            case "tuple":
+                return tuple(parts)
+            case "dict":
+                return dict(zip(*parts))
+            case "bytes":
+                return tail[slice(*parts)]
+            case "scalar":
+                return parts[()]
+            case "array":
+                name, shape, content = parts
+                make: Any = np.frombuffer if isinstance(content, bytes) else np.array
+                return make(content, dtypes.BY_NAME[name].numpy).reshape(shape)
+        return _CLASSES[tag](*parts)
+
+    return json.loads(head, object_hook=untagged)[0]

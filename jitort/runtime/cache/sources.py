@@ -1,0 +1,104 @@
+"""A model's files, identified by their contents and kept within reach for as long as a session may need to compile."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from jitort.ir.errors import Fail
+from jitort.ir.files import MODEL, ModelFiles
+from jitort.runtime.cache.folder import Folder, read_chunks
+from jitort.runtime.cache.mapping import page_out
+
+_SMALL = 1 << 20  # bytes; such a file just stays in memory
+_NOTHING = np.zeros(0, np.uint8)
+
+Chunks = Iterable[bytes | memoryview]
+
+
+class CachedFiles(ModelFiles):
+    """A large file is a mapping of the cache's copy, which takes no memory and survives the deletion of both.
+
+    If the session will never compile, the files are only hashed.
+    """
+
+    def __init__(self, source: str | bytes, data_folder: str | None, folder: Folder, may_compile: bool) -> None:
+        self._folder, self._may_compile = folder, may_compile
+        self.digests: dict[str | None, str] = {}
+        self._unverified: dict[str | None, Path] = {}  # the originals of the copies that nobody has read yet
+        self._is_being_read = False
+        super().__init__(source, data_folder)
+
+    def external(self, location: str) -> np.ndarray:
+        super().external(location)
+        if self._is_being_read:
+            self.verify()
+        return self.contents[location]
+
+    def verify(self) -> None:
+        self._is_being_read = True  # A warm start never gets here, and is spared the time.
+        for location, original in list(self._unverified.items()):
+            digest = self.digests[location]
+            if _digest([self.contents[location].data]) != digest:
+                content = b""
+                with suppress(OSError):
+                    content = original.read_bytes()
+                if _digest([content]) != digest:
+                    raise Fail(f"Cannot compile: {original} has changed or gone, and the cache's copy is damaged")
+                self.contents[location] = self._copy(digest, [content], len(content), partial(bytes, content))
+            del self._unverified[location]
+
+    def page_out(self) -> None:
+        for content in self.contents.values():
+            page_out(content)
+
+    def _adopt(self, content: bytes) -> np.ndarray:
+        self.digests[MODEL] = _digest([content])
+        return super()._adopt(content)  # The session keeps these bytes in any case.
+
+    def _read(self, location: str | None, path: Path) -> np.ndarray:
+        def whole() -> bytes:
+            content = file.read()
+            self.digests[location] = _digest([content])
+            return content
+
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if size <= _SMALL:
+                return np.frombuffer(whole(), np.uint8)
+            digest = self.digests[location] = _digest(read_chunks(file.fileno(), size))
+            if not self._may_compile:
+                return _NOTHING
+            copy = self._folder.map(f"sources/{digest}", verify=False)
+            if copy is None or len(copy) != size:
+                return self._copy(digest, read_chunks(file.fileno(), size), size, whole)
+            self._unverified[location] = path
+            return copy
+
+    def _copy(self, digest: str, chunks: Chunks, size: int, otherwise: Callable[[], bytes]) -> np.ndarray:
+        name = f"sources/{digest}"
+        written = self._folder.write(name, _checked(chunks, digest), size)
+        copy = self._folder.map(name, verify=False) if written else None
+        return np.frombuffer(otherwise(), np.uint8) if copy is None else copy
+
+
+def _digest(chunks: Chunks) -> str:
+    digest = xxhash.xxh3_128()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _checked(chunks: Chunks, expected: str) -> Iterator[bytes | memoryview]:
+    digest = xxhash.xxh3_128()
+    for chunk in chunks:
+        digest.update(chunk)
+        yield chunk
+    if digest.hexdigest() != expected:
+        raise OSError("the model changed while it was being copied")
