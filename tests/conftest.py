@@ -18,3 +18,18 @@ def cache_dir(monkeypatch):
     with tempfile.TemporaryDirectory(dir=_cache.name) as folder:
         monkeypatch.setenv("JITORT_CACHE_DIR", folder)
         yield folder
+
+
+def pytest_addoption(parser):
+    parser.addoption("--guard-pages", action="store_true", help="put unreadable pages around every buffer")
+
+
+@pytest.fixture(autouse=True)
+def guarded(request):
+    if not request.config.getoption("--guard-pages"):
+        yield
+        return
+    from fuzz.guard_pages import guard_pages
+
+    with guard_pages():
+        yield

@@ -1,0 +1,119 @@
+"""Moves that multiply matrices or slide windows."""
+
+import numpy as np
+
+from .builder import FLOAT, NUMBERS, broadcast, move, need, shape_of
+from .case import is_fixed
+from .views import divisor, reshaped, transposed
+
+
+def _product(g, a, b):
+    batch = broadcast(a.shape[:-2], b.shape[:-2])
+    shape = shape_of(*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.rank > 1 else ()))
+    need(shape.prod(0) * a.shape[-1] < 2e7)
+    return g.op("MatMul", a, b, shape=shape, scale=a.scale * b.scale * max(a.shape[-1].max(), 1) ** 0.5)
+
+
+def _swapped(g, x):
+    return transposed(g, x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
+def _projected(g, x, columns):
+    return g.tamed(_product(g, x, g.operand(shape_of(x.shape[-1], columns), x.dtype, 0.2)))
+
+
+@move(12, NUMBERS)
+def matmul(g, x):
+    need(x.rank > 0)
+    batch = [g.pick(size, size, 1) for size in x.shape[:-2]] if g.chance(0.35) else []
+    match g.pick("right", "right", "right", "left", "transposed", "vector"):
+        case "left" if x.rank > 1:
+            return _product(g, g.operand(shape_of(*batch, g.size(), x.shape[-2]), x.dtype, 0.2), x)
+        case "transposed":
+            rows = g.pick(g.size(), x.shape[-2:][0])
+            return _product(g, x, _swapped(g, g.operand(shape_of(*batch, rows, x.shape[-1]), x.dtype, 0.2)))
+        case "vector":
+            return _product(g, x, g.operand(x.shape[-1:], x.dtype, 0.2))
+    return _product(g, x, g.operand(shape_of(*batch, x.shape[-1], g.pick(g.size(), x.shape[-1])), x.dtype, 0.2))
+
+
+@move(4, [FLOAT])
+def gemm(g, x):
+    need(x.rank == 2 and (x.shape > 0))
+    trans_a, trans_b, columns = g.pick(0, 1), g.pick(0, 1), g.size()
+    rows, depth = x.shape[::-1] if trans_a else x.shape
+    b = g.operand(shape_of(columns, depth) if trans_b else shape_of(depth, columns), FLOAT, 0.2)
+    c = g.operand(g.pick(shape_of(columns), shape_of(rows, 1), shape_of(rows, columns), shape_of()), FLOAT)
+    attributes = {"transA": trans_a, "transB": trans_b, "alpha": g.pick(1.0, 0.5), "beta": g.pick(1.0, -1.0)}
+    scale = x.scale * b.scale * depth.max() ** 0.5 + c.scale
+    return g.op("Gemm", x, b, c, shape=shape_of(rows, columns), scale=scale, **attributes)
+
+
+@move(6, [FLOAT])
+def attention(g, x):
+    need(x.rank == 3)
+    (batch, length, _), heads, width = x.shape, g.pick(1, 2, 3), g.pick(2, 8, 16, 20)
+
+    def by_heads():
+        split = reshaped(g, _projected(g, x, heads * width), batch, length, heads, width)
+        return transposed(g, split, [0, 2, 1, 3])
+
+    query, key, value = by_heads(), by_heads(), by_heads()
+    if g.chance(0.4):
+        past = shape_of(batch, heads, g.size(), width)
+        shape = [batch, heads, past[2] + length, width]
+        key, value = (g.view("Concat", g.input(past, FLOAT), new, shape=shape, axis=2) for new in (key, value))
+    scores = _product(g, query, _swapped(g, key))
+    scores = g.op("Mul", scores, g.constant(1 / scores.scale, FLOAT), scale=1)
+    if g.chance(0.5):
+        scores = g.op("Add", scores, g.operand(shape_of(g.pick(batch, 1), 1, g.pick(length, 1), key.shape[2]), FLOAT))
+    mixed = _product(g, g.op("Softmax", scores, scale=0.2), value)
+    return reshaped(g, transposed(g, mixed, [0, 2, 1, 3]), batch, length, heads * width)
+
+
+def _window(g, x, dilated=True):
+    """Random attributes, and for each axis the window's span less the padding, and its stride."""
+    need(x.rank > 2 and (x.shape[1:] > 0))
+    axes = x.rank - 2
+    kernel = np.array([g.pick(1, 2, 3, 3, 5) for _ in range(axes)] if g.chance(0.5) else [g.pick(1, 3)] * axes)
+    strides = np.array([g.pick(1, 1, 1, 2, 3) for _ in range(axes)] if g.chance(0.5) else [1] * axes)
+    dilations = np.array([g.pick(1, 1, 1, 2) if dilated else 1 for _ in range(axes)])
+    pads = np.array([[g.between(0, k - 1) for k in kernel] for _ in range(2)] if g.chance(0.5) else [kernel // 2] * 2)
+    attributes = {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "pads": pads.ravel()}
+    reach = (kernel - 1) * dilations + 1 - pads.sum(0)
+    return {name: value.tolist() for name, value in attributes.items()}, reach[:, None], strides[:, None]
+
+
+@move(22, [FLOAT])
+def convolution(g, x):
+    attributes, reach, strides = _window(g, x)
+    need(is_fixed(x.shape[1]))
+    channels, kernel = int(x.shape[1, 0]), attributes["kernel_shape"]
+    groups = g.pick(1, 1, 1, channels, divisor(g, x.shape[1]))
+    each = g.pick(1, 1, 2, 3) if groups > 4 else g.pick(1, 3, 8, 16, 17, 32, 40, channels // groups)
+    depth = channels // groups * np.prod(kernel)
+    if g.chance(0.25):
+        extra = [g.between(0, stride - 1) for stride in attributes["strides"]]
+        sizes = (x.shape[2:] - 1) * strides + reach + np.array(extra)[:, None]
+        operator, weights, attributes["output_padding"] = "ConvTranspose", shape_of(channels, each, *kernel), extra
+    else:
+        sizes = (x.shape[2:] - reach) // strides + 1
+        operator, weights = "Conv", shape_of(groups * each, channels // groups, *kernel)
+    shape = shape_of(x.shape[0], groups * each, *sizes)
+    need((sizes > 0) & (shape.prod(0) * depth < 2e7))
+    w, bias = g.operand(weights, FLOAT, depth**-0.5), [g.operand(shape[1:2], FLOAT)] * g.pick(0, 1, 1)
+    return g.op(operator, x, w, *bias, shape=shape, scale=x.scale * w.scale * depth**0.5, group=groups, **attributes)
+
+
+@move(7, [FLOAT])
+def pool(g, x):
+    attributes, reach, strides = _window(g, x, dilated=False)
+    if g.chance(0.25):
+        shape = shape_of(*x.shape[:2], *[1] * (x.rank - 2))
+        return g.op(g.pick("GlobalAveragePool", "GlobalMaxPool"), x, shape=shape)
+    sizes = (x.shape[2:] - reach) // strides + 1
+    need(sizes > 0)
+    shape = shape_of(*x.shape[:2], *sizes)
+    if g.chance(0.5):
+        return g.view("MaxPool", x, shape=shape, **attributes)
+    return g.op("AveragePool", x, shape=shape, count_include_pad=g.pick(0, 1), **attributes)
