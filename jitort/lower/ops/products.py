@@ -26,8 +26,10 @@ def gemm(
     transB: int = 0,
     site: Site,
 ) -> Tensor:
-    require(a.rank == b.rank == 2, "the shapes {} and {} are not both matrices", a.shape, b.shape)
-    y = _scaled(matmul(site.target, a.transpose(1, 0) if transA else a, b.transpose(1, 0) if transB else b), alpha)
+    fits = b.rank == 2 and (a.rank == 2 or site.node.version >= 29)  # Since then, A may have any rank.
+    require(fits, "the shapes {} and {} are not both matrices", a.shape, b.shape)
+    left = a.move_axis(-1, -2) if transA and a.rank > 1 else a
+    y = _scaled(matmul(site.target, left, b.transpose(1, 0) if transB else b), alpha)
     return y if c is None or beta == 0 else y + _scaled(c, beta).broadcast_to(y.shape)
 
 
