@@ -110,8 +110,9 @@ class Program:
         raise Fail("A stage does not accept the values that it was compiled for. This is a fault in jitort")
 
     def _compiled(self, entry: Entry, values: Values) -> Stage:
-        began = time.perf_counter()
-        stage = self._compile(entry, values, self._store)
+        began, lent = time.perf_counter(), dict(values)
+        stage = self._compile(entry, lent, self._store)
+        lent.clear()  # The compiler's objects form cycles, which would hold the arrays until the next collection.
         self._store.keep_stage(entry, stage)
         self._compilations += 1
         self._log.write(logging.INFO, f"Compiled {len(stage.calls)} calls in {time.perf_counter() - began:.3f} s")
