@@ -24,6 +24,10 @@ def test_pools(window):
     agrees(nodes, {"x": np.round(rand(2, 5, 8, 7) - 1)}, "a b c d e")
 
 
+def test_a_pool_may_be_empty():
+    agrees("y = MaxPool<kernel_shape=[2]>(x)  z = AveragePool<kernel_shape=[2]>(x)", {"x": rand(2, 3, 1)}, "y z")
+
+
 def test_global_pools_and_unpooling():
     nodes = """a = GlobalMaxPool(x)  b = GlobalAveragePool(x)  c = GlobalLpPool(x)
                m, at = MaxPool<kernel_shape=[2], strides=[2]>(x)  d = MaxUnpool<kernel_shape=[2], strides=[2]>(m, at)"""
@@ -47,6 +51,16 @@ def test_resize(transform, scales):
 def test_resize_by_fed_scales_and_sizes():
     nodes = 'y = Resize<mode="linear">(x, "", scales)  z = Resize<mode="cubic", antialias=1>(x, "", "", to)'
     agrees(nodes, {"x": rand(2, 2, 11, 20), "scales": np.float32([1, 1, 0.53, 1.9]), "to": i64([2, 2, 4, 7])}, "y z")
+
+
+@pytest.mark.parametrize("to", [(7, 12), (4, 18), (8, 3)])
+def test_resize_by_constant_sizes(to):
+    agrees('y = Resize(x, "", "", to)', {"x": rand(4, 6)}, to=i64(to))
+
+
+def test_integers_are_interpolated_and_truncated():
+    pixels = RANDOM.integers(0, 256, (5, 9), np.uint8)
+    agrees('y = Resize<mode="linear">(x, "", scales)', {"x": pixels}, scales=np.float32([2, 4]))
 
 
 def test_one_stage_resizes_every_image():

@@ -37,6 +37,7 @@ class Window:
         pads: Sequence[int] | None = None,
         auto_pad: str = "NOTSET",
         ceil_mode: int = 0,
+        fewest_outputs: int = 1,
     ) -> Window:
         rank, kernel = len(extents), tuple(kernel)
         require(len(kernel) == rank, "a kernel of shape {} does not suit the spatial dimensions {}", kernel, extents)
@@ -62,7 +63,7 @@ class Window:
                 if ceil_mode:  # No window starts in the padding at the end.
                     count = least(ceil_div(room, stride) + 1, ceil_div(before[axis] + extent, stride))
                 message = "the spatial shape {} is too small for a kernel of shape {}"
-                require(count > 0, message, extents, kernel, error=InvalidArgument)
+                require(count >= fewest_outputs, message, extents, kernel, error=InvalidArgument)
             outputs.append(count)
         return cls(kernel, strides, dilations, tuple(before), tuple(after), tuple(outputs))
 

@@ -20,14 +20,14 @@ from jitort.lower.windows import Window, per_axis
 
 @lowering("MaxPool")
 def max_pool(x: Tensor, *, kernel_shape: list[int], storage_order: int = 0, site: Site, **how: Any) -> list[Tensor]:
-    window = Window.over(_spatial(x), kernel_shape, **how)
+    window = _window(x, kernel_shape, how)
     y = _pooled("max", window.pad(x, x.dtype.lowest), window)
     return [y, _places_of_maxima(x, y, window, storage_order)] if any(site.node.outputs[1:]) else [y]
 
 
 @lowering("AveragePool")
 def average_pool(x: Tensor, *, kernel_shape: list[int], count_include_pad: int = 0, **how: Any) -> Tensor:
-    window = Window.over(_spatial(x), kernel_shape, **how)
+    window = _window(x, kernel_shape, how)
 
     def taps_counted(axis: int, position: Size) -> Size:
         before, step = window.before[axis], window.dilations[axis]
@@ -41,7 +41,7 @@ def average_pool(x: Tensor, *, kernel_shape: list[int], count_include_pad: int =
 
 @lowering("LpPool")
 def lp_pool(x: Tensor, *, kernel_shape: list[int], p: float = 2, **how: Any) -> Tensor:
-    window = Window.over(_spatial(x), kernel_shape, **how)
+    window = _window(x, kernel_shape, how)
     return _norm(x, p, lambda powers: _pooled("add", window.pad(powers), window))
 
 
@@ -70,7 +70,7 @@ def max_unpool(
     strides: list[int] | None = None,
     pads: list[int] | None = None,
 ) -> Tensor:
-    rank = len(_spatial(x))
+    rank = len(_spatial_axes(x))
     kernel, steps = per_axis("kernel_shape", kernel_shape, rank, 1), per_axis("strides", strides, rank, 1)
     widths = per_axis("pads", pads, 2 * rank, 0)
     extents = [(x.shape[2 + n] - 1) * steps[n] + kernel[n] - widths[n] - widths[rank + n] for n in range(rank)]
@@ -89,8 +89,8 @@ def _spatial_axes(x: Tensor) -> range:
     return range(2, x.rank)
 
 
-def _spatial(x: Tensor) -> Shape:
-    return tuple(x.shape[axis] for axis in _spatial_axes(x))
+def _window(x: Tensor, kernel: list[int], how: dict[str, Any]) -> Window:
+    return Window.over(tuple(x.shape[axis] for axis in _spatial_axes(x)), kernel, fewest_outputs=0, **how)
 
 
 def _pooled(combiner: str, padded: Tensor, window: Window) -> Tensor:

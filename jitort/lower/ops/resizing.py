@@ -1,4 +1,4 @@
-"""Resize and Upsample, one axis at a time. Positions are computed in float32, so that ties fall as in onnxruntime."""
+"""Resize and Upsample, one axis at a time. Positions have onnxruntime's precision, so that ties fall alike."""
 
 from __future__ import annotations
 
@@ -25,9 +25,10 @@ from jitort.lower.views import listed
 
 _CENTRED = "half_pixel", "pytorch_half_pixel", "half_pixel_symmetric"
 _TRANSFORMS = *_CENTRED, "asymmetric", "align_corners", "tf_half_pixel_for_nn", "tf_crop_and_resize"
+_TIE = 1e-6  # A position this near to halfway counts as halfway.
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
-    "round_prefer_floor": lambda position: ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: floor(position + 0.5),
+    "round_prefer_floor": lambda at: where(at - floor(at) > 0.5 + _TIE, ceil(at), floor(at)),
+    "round_prefer_ceil": lambda at: where(at - floor(at) >= 0.5 - _TIE, ceil(at), floor(at)),
     "floor": floor,
     "ceil": ceil,
 }
@@ -114,8 +115,8 @@ def resize(
             outside.append(beyond.reshape(axis.new, *[1] * (x.rank - axis.number - 1)))
     for beyond in outside:
         y = where(beyond, as_expr(method.extrapolation_value, y.dtype), y)
-    if y.dtype is not x.dtype:
-        y = clamp(rint(y), x.dtype.lowest, x.dtype.highest)
+    if y.dtype is not x.dtype:  # The standard is silent, and onnxruntime rounds only when it antialiases.
+        y = clamp(rint(y) if method.antialias else y, x.dtype.lowest, x.dtype.highest)
     return y.as_type(x.type)
 
 
@@ -170,9 +171,14 @@ def _by_sizes(x: Tensor, chosen: Sequence[int], news: Shape, policy: str) -> Ite
         top, bottom = reduce(lambda a, b: a if sign * (b[0] * a[1] - a[0] * b[1]) >= 0 else b, ratios)
         news, ratios = tuple((2 * old * top + bottom) // (2 * bottom) for old in olds), [(top, bottom)] * len(olds)
     for number, old, new, (top, bottom) in zip(chosen, olds, news, ratios):
-        times = 1 if equal(top, bottom) else top // bottom if bottom != 0 else 0
-        factor = times if isinstance(times, int) and (times == 1 or 0 != times * bottom == top) else None
-        yield _Axis(number, old, new, as_expr(top, FLOAT32) / bottom, factor)
+        yield _Axis(number, old, new, as_expr(top, FLOAT32) / bottom, _whole_factor(top, bottom))
+
+
+def _whole_factor(new: Size, old: Size) -> int | None:
+    if equal(new, old):
+        return 1
+    times = new // old if old != 0 else 0
+    return times if isinstance(times, int) and times > 1 and times * old == new else None
 
 
 def _positions(axis: _Axis, transform: str, start: Expr, end: Expr) -> Tensor:
@@ -189,7 +195,8 @@ def _positions(axis: _Axis, transform: str, start: Expr, end: Expr) -> Tensor:
             case "pytorch_half_pixel":
                 return where(axis.new > 1, (i + 0.5) / scale - 0.5, 0.0)
             case "half_pixel_symmetric":
-                return old / 2 * (1 - new / (scale * old)) + (i + 0.5) / scale - 0.5
+                offset = (old / 2 * (1 - new / (scale * old))).cast(FLOAT64)
+                return (offset + (i + 0.5).cast(FLOAT64) / scale.cast(FLOAT64) - 0.5).cast(FLOAT32)
             case "align_corners":
                 return where(axis.new > 1, i * (old - 1) / (new - 1), 0.0)
             case "tf_crop_and_resize":
