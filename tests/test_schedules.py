@@ -1,0 +1,142 @@
+"""Products, convolutions and attention against onnxruntime, with sizes around the tiles, on every kind of target."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import agrees, assert_same, i64, model_for, rand, session
+
+from jitort.compiler import Compiler, build_driver
+from jitort.ir.program import Entry, Settings
+from jitort.ir.target import TARGETS
+from jitort.runtime.machine import runnable_targets
+
+BASELINE, *_, BEST = [*runnable_targets(), *runnable_targets()[-1:]]
+ATTENTION = """t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  c = Mul(s, scale)  m = Add(c, mask)
+               p = Softmax(m)  y = MatMul(p, v)"""
+
+
+@pytest.fixture(params=["best", "baseline", "wide"])
+def target(request, monkeypatch):
+    """ "wide" has the vectors and tiles of AVX-512, which LLVM splits up where the host lacks them."""
+    wide = replace(BEST, name="wide", vector_bytes=64, registers=32)
+    if request.param == "wide":
+        monkeypatch.setitem(TARGETS, "wide", wide)
+    monkeypatch.setenv("JITORT_CPU", {"best": BEST, "baseline": BASELINE, "wide": wide}[request.param].name)
+
+
+def test_matmul_around_tile_sizes(target):
+    for depth, columns in (1, 5), (37, 49), (1100, 200):
+        w, b = rand(depth, columns) / depth**0.5, rand(columns)
+        proto = model_for(
+            "m = MatMul(x, w)  s = Add(m, b)  y = Relu(s)", dict(x=rand(1, depth)), "y", 21, True, w=w, b=b
+        )
+        opened = session(proto, threads=2)
+        for rows in 0, 1, 4, 5, 6, 7, 13, 300:
+            x = rand(rows, depth)
+            assert_same(opened.run(None, dict(x=x)), [np.maximum(x @ w + b, 0)], atol=1e-4)
+        assert opened.cache_info().programs == 1
+
+
+def test_matmul_of_two_feeds(target):
+    opened = session(model_for("y = MatMul(a, b)", dict(a=rand(1, 1, 1), b=rand(1, 1, 1)), open_shapes=True))
+    for rows, depth, columns in (3, 0, 4), (7, 9, 17), (20, 1000, 70), (1, 3, 1):
+        a, b = rand(2, rows, depth), rand(2, depth, columns)
+        assert_same(opened.run(None, dict(a=a, b=b)), [a @ b], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "x", "w"),
+    [
+        ("pads=[3,3,3,3], strides=[2,2]", (2, 3, 19, 18), (20, 3, 7, 7)),
+        ("pads=[1,1,1,1]", (2, 40, 13, 18), (72, 40, 3, 3)),  # Winograd
+        ("pads=[6,6], dilations=[3]", (1, 64, 150), (35, 64, 5)),  # Winograd
+        ("pads=[2,2,2,2], group=20", (1, 20, 5, 17), (20, 1, 5, 5)),
+        ("group=2, dilations=[1,2,1]", (1, 6, 4, 7, 5), (10, 3, 2, 2, 3)),
+    ],
+)
+def test_convolution(target, attributes, x, w):
+    weights = dict(w=rand(*w) / np.float32(np.prod(w[1:]) ** 0.5), b=rand(w[0]))
+    agrees(f"n = Neg(x)  c = Conv<{attributes}>(n, w, b)  y = Relu(c)", dict(x=rand(*x)), atol=1e-4, **weights)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "x", "w"),
+    [
+        ("strides=[2,2]", (1, 8, 5, 6), (8, 3, 2, 2)),
+        ("strides=[4], pads=[2,2]", (2, 16, 9), (16, 8, 8)),
+        ("strides=[3,2], dilations=[2,1], group=2, output_padding=[1,0], pads=[1,0,2,1]", (1, 4, 4, 3), (4, 3, 3, 2)),
+    ],
+)
+def test_transposed_convolution(attributes, x, w):
+    agrees(f"y = ConvTranspose<{attributes}>(x, w)", dict(x=rand(*x)), w=rand(*w))
+
+
+def attention_feeds(queries, keys):
+    mask = np.where(rand(2, 1, queries, keys) > 1, -np.inf, 0).astype(np.float32)
+    mask[0, :, :, : keys - 1] = -np.inf  # Whole blocks of keys are hidden before the first that counts.
+    mask[..., -1] = 0
+    return dict(q=rand(2, 3, queries, 20), k=rand(2, 3, keys, 20), v=rand(2, 3, keys, 28), mask=mask)
+
+
+def attention_model():
+    proto = model_for(ATTENTION, attention_feeds(5, 7), scale=np.float32(0.3))
+    for info, axes in zip(proto.graph.input, ({2: "queries"}, {2: "keys"}, {2: "keys"}, {2: "queries", 3: "keys"})):
+        for axis, name in axes.items():
+            info.type.tensor_type.shape.dim[axis].dim_param = name
+    return proto
+
+
+def test_attention_is_one_kernel_for_any_lengths(target):
+    opened = session(attention_model(), threads=2)
+    for queries, keys in (17, 200), (1, 130), (3, 2), (150, 97), (16, 96):
+        feeds = attention_feeds(queries, keys)
+        scores = np.float64(feeds["q"]) @ feeds["k"].swapaxes(2, 3) * np.float32(0.3) + feeds["mask"]
+        weights = np.exp(scores - scores.max(3, keepdims=True))
+        want = weights / weights.sum(3, keepdims=True) @ feeds["v"]
+        assert_same(opened.run(None, feeds), [want.astype(np.float32)])
+    assert opened.cache_info()[:2] == (1, 1)
+
+
+def test_attention_clears_rows_that_are_all_masked():
+    nodes = ATTENTION.replace("y = MatMul(p, v)", "n = IsNaN(p)  w = Where(n, zero, p)  y = MatMul(w, v)")
+    for queries in 2, 20:
+        feeds = attention_feeds(queries, 9)
+        feeds["mask"][1, :, 1] = -np.inf
+        agrees(nodes, feeds, scale=np.float32(0.3), zero=np.float32(0))
+
+
+def test_one_hot_times_matrix():
+    nodes = "e = Equal(x, counter)  h = Cast<to=1>(e)  y = MatMul(h, w)"
+    x = i64([[0], [8], [-1], [9], [3]])
+    agrees(nodes, dict(x=x), counter=np.arange(9), w=rand(9, 20))
+    agrees(nodes, dict(x=x), counter=np.arange(9) % 4, w=rand(9, 20))
+    agrees(nodes, dict(x=x), counter=np.arange(9), w=np.full((9, 20), np.inf, np.float32))
+
+
+def test_threads_change_no_bit():
+    weights = dict(w=rand(48, 32, 3, 3), u=rand(30, 700), last=i64([-1]))
+    nodes = "c = Conv<pads=[1,1,1,1]>(x, w)  m = MatMul(c, u)  s = Softmax(m)  y = ReduceSum(m, last)"
+    x = rand(2, 32, 25, 30)
+    results = [
+        session(model_for(nodes, dict(x=x), "s y", **weights), threads=n).run(None, dict(x=x)) for n in (1, 2, 5)
+    ]
+    assert len({b"".join(array.tobytes() for array in arrays) for arrays in results}) == 1
+
+
+class _Discard:
+    def offer_kernel(self, key, make):
+        return make()
+
+    def offer_weight(self, key, make):
+        pass
+
+
+@pytest.mark.parametrize(("name", "instruction"), [("icelake", "zmm"), ("haswell", "ymm"), ("armv8", "fmla")])
+def test_every_family_of_targets_compiles(name, instruction, monkeypatch, tmp_path):
+    monkeypatch.setenv("JITORT_DUMP", str(tmp_path))
+    compiler = Compiler(attention_model().SerializeToString(), Settings(name))
+    compiler.stage(Entry(compiler.signature.inputs, ("y",)), attention_feeds(5, 7), _Discard())
+    assert {path.suffix for path in tmp_path.iterdir()} == {".graph", ".loops", ".ll", ".s"}
+    assert instruction in next(tmp_path.glob("*.s")).read_text()
+    assert build_driver(name).code
