@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
 from typing import Any
 
 from jitort.api import InferenceSession
@@ -55,8 +54,10 @@ def warmup(
     label = "warming" if isinstance(source, bytes) else os.path.basename(source)
 
     to_run: list[Point] = []
-    for listed in tqdm(space.listed_points(), label, unit="case", disable=not progress):
-        to_run += warmer.cover(space, listed)
+    for listed in space.listed_points():
+        title = " ".join([label, *(f"{name}={size}" for name, size in listed.items())])
+        probes = tqdm(list(space.probes(listed)), title, unit="shape", disable=not progress)
+        to_run += warmer.cover(space, listed, probes)
     if to_run and target not in runnable_targets():
         raise Fail(
             f"The model has stages that only a run can reach, and this machine cannot run code for {target.name}. "
@@ -99,12 +100,12 @@ class _Warmer:
         self.entry = Entry(available, tuple(dict.fromkeys(asked or (info.name for info in signature.outputs))))
         self.compilations = 0
 
-    def cover(self, space: Space, listed: Point) -> list[Point]:
-        """See that a stage serves every point with these listed sizes. Return those at which the model must run."""
+    def cover(self, space: Space, listed: Point, probes: Iterable[tuple[Point, bool]]) -> list[Point]:
+        """See that a stage serves each of the probes. Return those at which the model must run."""
         stages: list[tuple[Formulas, Stage]] = []
         to_run: list[Point] = []
         refusal: Error | None = None
-        for point, is_landmark in space.probes(listed):
+        for point, is_landmark in probes:
             values = space.feed(point, hollow=True)
             try:
                 stage = next((stage for guards, stage in stages if guards.evaluate(values, 1) is not None), None)
@@ -123,14 +124,14 @@ class _Warmer:
         return to_run
 
     def _stage(self, values: Mapping[str, Any], listed: Point) -> Stage:
-        fixed = replace(self.entry, available=tuple(_fixed(info, listed) for info in self.entry.available))
+        fixed = self.entry._replace(available=tuple(_fixed(info, listed) for info in self.entry.available))
         sources, guards = _pins(self.entry, listed)
         with COMPILING:
             for stage in self.store.stages_for(self.entry, values, specialised=bool(listed)):
                 if tuple(source for source in stage.sources if source.symbol.startswith(_PIN)) == sources:
                     return stage
             stage = self.loader.compile(fixed, values, self.store)
-            stage = replace(stage, sources=sources + stage.sources, guards=guards + stage.guards)
+            stage = stage._replace(sources=sources + stage.sources, guards=guards + stage.guards)
             self.store.keep_stage(self.entry, stage, specialised=bool(listed))
         self.compilations += 1
         return stage
@@ -140,7 +141,7 @@ def _fixed(info: ValueInfo, listed: Point) -> ValueInfo:
     if info.shape is None:
         return info
     sizes = [listed.get(dimension_name(info, axis), size) for axis, size in enumerate(info.shape)]
-    return replace(info, shape=tuple(sizes))
+    return info._replace(shape=tuple(sizes))
 
 
 def _pins(entry: Entry, listed: Point) -> tuple[tuple[Source, ...], tuple[Guard, ...]]:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from jitort.codegen import arithmetic, maths
+from jitort.codegen import arithmetic, dots, maths
 from jitort.codegen.ssa import Bindings, Function, Value, element_type, literal, literals, mangled, vector_type
 from jitort.ir import loops, sizes
 from jitort.ir.dtypes import BOOL, FLOAT32
 from jitort.ir.expr import Complaint, Expr, walk
 from jitort.ir.loops import Assign, Block, Buffer, For, If, Prefetch, Statement, Store, While
 from jitort.ir.sizes import Atom, Compound, Data, Lane, Size
+from jitort.ir.target import Target
 
 _GUARDED = frozenset({"load", "check", "call", "libm"})  # must not, or had better not, run unless they are chosen
 
@@ -24,8 +25,10 @@ def lane_of(free: Collection[Atom]) -> Lane | None:
 class Emitter:
     """`bound` has the values of buffers, symbols, loop variables and registers. `mask` has the lanes that count."""
 
-    def __init__(self, written: Collection[Buffer], complaints: Sequence[Complaint] = ()) -> None:
-        self.f = Function()
+    def __init__(
+        self, written: Collection[Buffer], complaints: Sequence[Complaint] = (), target: Target | None = None
+    ) -> None:
+        self.f, self.target = Function(), target
         self.written, self.complaints = written, complaints
         self.bound: Bindings = {}
         self.mask: Value | None = None
@@ -150,6 +153,10 @@ class Emitter:
                 return arithmetic.cast(f, args[0], expr.args[0].dtype, expr.dtype)
             case "bitcast":
                 return f.convert("bitcast", args[0], element)
+            case "from_half":
+                return f.convert("fpext", f.convert("bitcast", args[0], "half"), element)
+            case op if op in dots.OPERATIONS:
+                return dots.OPERATIONS[op](f, self.target, *args)
             case "check":
                 return self.check(args[0], args[1], expr.subject)
             case "across":
@@ -254,6 +261,12 @@ class Emitter:
             return literals(range(atom.width), "i64")
         if not isinstance(atom, Compound):
             return self.bound[atom]
+        if any(isinstance(each, Data) for each in atom.free):
+            return self.compound(atom)
+        # The statements of an unrolled tile share their quotients and minima, which nest deeply.
+        return self.f.once((atom, *map(self.bound.get, atom.free)), partial(self.compound, atom))
+
+    def compound(self, atom: Compound) -> Value:
         left, right = self.size(atom.left), self.size(atom.right)
         if atom.op != "//":
             return self.f.intrinsic("s" + atom.op, left, right)
@@ -295,7 +308,7 @@ class Emitter:
         return [self.pointer(buffer, position)], lane.width, self.mask or literal(1, "i1", lane.width)
 
     def load(self, element: Expr) -> Value:
-        f, kind = self.f, _in_memory(element.subject)
+        f, kind = self.f, _in_memory(element)
         pointers, lanes, mask = self.access(element)
         loaded = []
         for pointer in pointers:
@@ -323,8 +336,8 @@ class Emitter:
                 f.write(f.call_text(name, "void", [part, pointer, literal(1, "i32"), mask]))
 
 
-def _in_memory(buffer: Buffer) -> str:
-    return "i8" if buffer.dtype is BOOL else element_type(buffer.dtype)
+def _in_memory(held: Buffer | Expr) -> str:
+    return "i8" if held.dtype is BOOL else element_type(held.dtype)
 
 
 def _by_depth(value: Value) -> tuple[int, int]:

@@ -52,7 +52,7 @@ def literals(numbers: Sequence[int], element: str) -> Value:
 class _Scope:
     before_loop: bool = False  # Runs just before a loop's first trip; the next scope is that loop's body.
     lines: list[str] = field(default_factory=list)
-    known: list[str] = field(default_factory=list)
+    known: list[Hashable] = field(default_factory=list)
 
 
 class Function:
@@ -60,7 +60,7 @@ class Function:
         self.declarations: dict[str, str] = {}
         self.scopes = [_Scope()]
         self.label = "entry"
-        self._known: dict[str, Value] = {}
+        self._known: dict[Hashable, Value] = {}
         self._numbers = itertools.count()
 
     @property
@@ -90,6 +90,13 @@ class Function:
             self.scopes[depth].known.append(text)
         return self._known[text]
 
+    def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """What `make` gives, which must follow from the key and take only pure instructions."""
+        if key not in self._known:
+            value = self._known[key] = make()
+            self.scopes[value.depth].known.append(key)
+        return self._known[key]
+
     def splat(self, value: Value, lanes: int) -> Value:
         if value.lanes == lanes:
             return value
@@ -111,7 +118,8 @@ class Function:
         return self.pure(text, value.element, len(order), [value])
 
     def binary(self, opcode: str, a: Value, b: Value) -> Value:
-        a, b = self.alike(a, b)
+        if a.lanes != b.lanes:
+            a, b = self.alike(a, b)
         return self.pure(f"{opcode} {a}, {b.name}", "i1" if "cmp" in opcode else a.element, a.lanes, (a, b))
 
     def convert(self, opcode: str, value: Value, element: str) -> Value:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
@@ -186,14 +186,14 @@ class Builder:
         inputs = [value_info(scope.define(value.name), value.type) for value in declared]
         if not all(info.type for info in inputs):
             passed = body_input_types(owner.operator, owner.version, list(map(self._inference.type_of, owner.inputs)))
-            inputs[: len(passed)] = [replace(info, type=info.type or found) for info, found in zip(inputs, passed)]
+            inputs[: len(passed)] = [info._replace(type=info.type or found) for info, found in zip(inputs, passed)]
         for info in inputs:
             self._inference.add_input(ValueInfo(info.name, info.type))
         with self._subgraph_depth.deeper():
             nodes = self._convert_nodes(proto.node, scope)
         outputs = [value_info(_result(value.name, scope, owner), value.type) for value in proto.output]
         if owner.operator in ("Loop", "Scan"):  # A scan output needs a type even if the body never runs.
-            outputs = [replace(info, type=info.type or self._inference.type_of(info.name)) for info in outputs]
+            outputs = [info._replace(type=info.type or self._inference.type_of(info.name)) for info in outputs]
         self.graphs[number] = Graph(number, tuple(inputs), tuple(outputs), tuple(nodes))
         return self.graphs[number]
 
@@ -284,4 +284,4 @@ def _with_default(info: ValueInfo, default: Weight) -> ValueInfo:
     actual = f"tensor({default.dtype.name})"
     if info.type not in ("", actual):
         raise errors.InvalidGraph(f"The input {info.name!r} is {info.type}, and its initializer is {actual}")
-    return replace(info, type=actual)
+    return info._replace(type=actual)

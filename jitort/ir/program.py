@@ -2,14 +2,14 @@
 
 A Program is a tree of stages. An `Entry` says how far a run has come; each `Stage` compiled for it holds under its
 own guards, and names the next `Entry`. Sizes are formulas: Python expressions over the stage's symbols and `threads`.
+The records are named tuples, which every start defines several times faster than it would dataclasses.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -21,8 +21,7 @@ FUNCTIONS = "\0functions"  # Another: the address in this process of each of `Se
 NOT_FINITE = "its output {!r} holds a NaN or an infinity"
 
 
-@dataclass(frozen=True)
-class ValueInfo:
+class ValueInfo(NamedTuple):
     """What is known of a value before it is there."""
 
     name: str
@@ -32,24 +31,21 @@ class ValueInfo:
     elements: tuple[int | str, ...] | None = None  # of a small tensor of sizes, named like the dimensions
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     inputs: tuple[ValueInfo, ...]
     overridable: tuple[ValueInfo, ...]  # inputs that have an initializer as their default
     outputs: tuple[ValueInfo, ...]
     metadata: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     available: tuple[ValueInfo, ...]
     wanted: tuple[str, ...]
     branches: tuple[tuple[int, bool], ...] = ()  # the way that each If went, by node number
     scope: int = 0  # the graph's number: 0 for the model's own, others for the bodies of loops
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     """Where a symbol's value comes from: a dimension of a value, or with `element` one of its elements."""
 
     symbol: str
@@ -58,8 +54,7 @@ class Source:
     element: bool = False
 
 
-@dataclass(frozen=True)
-class Guard:
+class Guard(NamedTuple):
     """If the condition fails, the call is wrong (given a message) or needs another stage (given none)."""
 
     condition: Formula
@@ -69,15 +64,13 @@ class Guard:
     place: str = ""
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     name: str
     dtype: str
     shape: tuple[Formula, ...]
 
 
-@dataclass(frozen=True)
-class Routine:
+class Routine(NamedTuple):
     """A kernel's machine code. Its formulas name its size arguments {0}, {1} and so on."""
 
     code: bytes  # an object file that defines the function `k<key>`
@@ -86,8 +79,7 @@ class Routine:
     scratch: Formula = "0"  # bytes for each thread
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     """One line of the stage's script, for people: in errors and profiles."""
 
     line: int  # where it starts in the script
@@ -96,8 +88,7 @@ class Call:
     complaints: tuple[tuple[int, str], ...]  # the error's code and text, for each status from 1 up
 
 
-@dataclass(frozen=True)
-class HostStep:
+class HostStep(NamedTuple):
     """A node that runs in Python, after the stage's native call."""
 
     operator: str
@@ -117,8 +108,7 @@ class Instruction(IntEnum):
     NEXT = 3  # counter, line of the TEST
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     """One native call and the host steps after it.
 
     The call works on a frame of 64-bit words, in this order: the addresses of `inputs` and `results`, of `blocks`,
@@ -143,8 +133,7 @@ class Stage:
     next: Entry | None = None
 
 
-@dataclass(frozen=True)
-class ScalarSignature:
+class ScalarSignature(NamedTuple):
     """The types of a native function of single elements."""
 
     inputs: tuple[str, ...]
@@ -152,16 +141,14 @@ class ScalarSignature:
     attributes: tuple[tuple[str, str, float | None], ...]  # the parameters after the inputs: name, type and default
 
 
-@dataclass(frozen=True)
-class CustomDeclaration:
+class CustomDeclaration(NamedTuple):
     """An operator of the user's. Unless it is scalar, it is a host step."""
 
     operator: str
     scalar: ScalarSignature | None = None
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     """All that shapes the code, beside the model."""
 
     target: str

@@ -335,9 +335,13 @@ def bounds(size: Size) -> tuple[float, float]:
     for monomial, factor in terms(size).items():
         low: float = factor
         high: float = factor
-        for atom in monomial:
-            corners = [a * b if a and b else 0 for a in (low, high) for b in (atom.low, atom.high)]
-            low, high = min(corners), max(corners)
+        if len(monomial) == 1:  # Most terms are such, and the compiler asks for little else so often.
+            low, high = factor * monomial[0].low, factor * monomial[0].high
+            low, high = (low, high) if factor > 0 else (high, low)
+        else:
+            for atom in monomial:
+                corners = [a * b if a and b else 0 for a in (low, high) for b in (atom.low, atom.high)]
+                low, high = min(corners), max(corners)
         total_low, total_high = total_low + low, total_high + high
     return total_low, total_high
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.program import Dimension, Signature, ValueInfo
@@ -62,7 +62,7 @@ def override_dimensions(
         if isinstance(name, str) and isinstance(size, int)
     }
     outputs = tuple(_fixed(info, {**implied, **by_name}, by_denotation) for info in signature.outputs)
-    return replace(signature, inputs=inputs, overridable=overridable, outputs=outputs)
+    return signature._replace(inputs=inputs, overridable=overridable, outputs=outputs)
 
 
 def _fixed(info: ValueInfo, by_name: Mapping[str, int], by_denotation: Mapping[str, int]) -> ValueInfo:
@@ -75,4 +75,4 @@ def _fixed(info: ValueInfo, by_name: Mapping[str, int], by_denotation: Mapping[s
         if len(sizes) > 1:
             raise InvalidArgument(f"Conflicting sizes for dimension {len(shape)} of {info.name!r}: {sorted(sizes)}")
         shape.append(sizes.pop() if sizes else declared)
-    return replace(info, shape=tuple(shape))
+    return info._replace(shape=tuple(shape))

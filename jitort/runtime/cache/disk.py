@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -117,4 +116,4 @@ class DiskStore(MemoryStore):
 
 def guards_of(stage: Stage) -> Formulas:
     """Formulas that say only whether the stage serves some values."""
-    return Formulas(replace(stage, results=(), blocks=(), scratch="0", sizes=(), script=(), calls=(), host_steps=()))
+    return Formulas(stage._replace(results=(), blocks=(), scratch="0", sizes=(), script=(), calls=(), host_steps=()))

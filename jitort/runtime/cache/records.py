@@ -6,14 +6,13 @@ Every JSON object has one key, which names a type.
 from __future__ import annotations
 
 import json
-from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
 
 from jitort.ir import dtypes, program
 
-_CLASSES = {name: value for name, value in vars(program).items() if isinstance(value, type) and is_dataclass(value)}
+_CLASSES = {name: value for name, value in vars(program).items() if hasattr(value, "_fields")}
 _PLAIN = frozenset({type(None), bool, int, float, str})
 
 
@@ -33,7 +32,8 @@ def encode(record: Any) -> bytes:
             case list():
                 return each(value)
             case tuple():
-                return {"tuple": each(value)}
+                name = type(value).__name__
+                return {name if _CLASSES.get(name) is type(value) else "tuple": each(value)}
             case dict():
                 return {"dict": [each(value), each(value.values())]}
             case bytes():
@@ -43,8 +43,6 @@ def encode(record: Any) -> bytes:
             case np.ndarray() if dtype := dtypes.from_numpy(value.dtype):
                 content = each(value.ravel()) if dtype is dtypes.STRING else tagged(value.tobytes())
                 return {"array": [dtype.name, value.shape, content]}
-            case _ if _CLASSES.get(type(value).__name__) is type(value):
-                return {type(value).__name__: each(getattr(value, field.name) for field in fields(value))}
         raise TypeError(f"A {type(value).__name__} cannot be stored")
 
     return json.dumps(each([record]), separators=(",", ":")).encode() + b"\n" + tail
