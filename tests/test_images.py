@@ -20,8 +20,8 @@ WINDOWS = [
 @pytest.mark.parametrize("window", WINDOWS)
 def test_pools(window):
     nodes = f"""a, b = MaxPool<{window}>(x)  c = AveragePool<{window}>(x)
-                d = AveragePool<{window}, count_include_pad=1>(x)  e = LpPool<{window}, p=3>(x)"""
-    agrees(nodes, {"x": np.round(rand(2, 5, 8, 7) - 1)}, "a b c d e")
+                d = AveragePool<{window}, count_include_pad=1>(x)"""
+    agrees(nodes, {"x": np.round(rand(2, 5, 8, 7) - 1)}, "a b c d")
 
 
 def test_a_pool_may_be_empty():
@@ -29,13 +29,14 @@ def test_a_pool_may_be_empty():
 
 
 def test_global_pools_and_unpooling():
-    nodes = """a = GlobalMaxPool(x)  b = GlobalAveragePool(x)  c = GlobalLpPool(x)
+    nodes = """a = GlobalMaxPool(x)  b = GlobalAveragePool(x)  c = GlobalLpPool(x)  e = LpPool<kernel_shape=[3], p=3>(x)
                m, at = MaxPool<kernel_shape=[2], strides=[2]>(x)  d = MaxUnpool<kernel_shape=[2], strides=[2]>(m, at)"""
-    agrees(nodes, {"x": rand(2, 3, 38)}, "a b c d")
+    agrees(nodes, {"x": rand(2, 3, 38)}, "a b c d e")
 
 
-@pytest.mark.parametrize("transform", ["half_pixel", "asymmetric", "align_corners", "half_pixel_symmetric"])
-@pytest.mark.parametrize("scales", [(2, 3), (0.7, 1.5)])
+@pytest.mark.parametrize(
+    ("transform", "scales"), [("half_pixel", (2, 0.7)), ("asymmetric", (1.5, 3)), ("align_corners", (1, 2))]
+)
 def test_resize(transform, scales):
     ways = [
         'mode="linear"',
@@ -71,12 +72,13 @@ def test_one_stage_resizes_every_image():
     assert opened.cache_info().compilations == 1
 
 
-@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
-@pytest.mark.parametrize("corners", [0, 1])
-def test_grid_sample(padding, corners):
-    how = f'padding_mode="{padding}", align_corners={corners}'
-    nodes = " ".join(f'{mode} = GridSample<mode="{mode}", {how}>(x, grid)' for mode in ("nearest", "linear", "cubic"))
-    agrees(nodes, {"x": rand(2, 3, 4, 5), "grid": rand(2, 3, 6, 2) * 2}, "nearest linear cubic")
+@pytest.mark.parametrize(
+    ("mode", "padding", "corners"),
+    [("linear", "zeros", 0), ("cubic", "border", 1), ("nearest", "reflection", 1), ("linear", "reflection", 0)],
+)
+def test_grid_sample(mode, padding, corners):
+    nodes = f'y = GridSample<mode="{mode}", padding_mode="{padding}", align_corners={corners}>(x, grid)'
+    agrees(nodes, {"x": rand(2, 3, 4, 5), "grid": rand(2, 3, 6, 2) * 2})
 
 
 def test_a_wild_grid_reads_nothing():

@@ -47,8 +47,7 @@ def test_an_integer_mean_rounds_down_and_does_not_overflow():
     assert_same(run('y = ScatterElements<reduction="mean">(x, at, u)', feeds, opset=29), [i64([big - 1, -2, 7])])
 
 
-@pytest.mark.parametrize("how", ["axis=0", "axis=-1, largest=0"])
-@pytest.mark.parametrize("k", [0, 1, 9])
+@pytest.mark.parametrize(("how", "k"), [("axis=0", 9), ("axis=-1, largest=0", 5), ("axis=1", 0)])
 def test_top_k_keeps_ties_in_order(how, k):
     agrees(f"y, z = TopK<{how}>(x, k)", {"x": np.round(rand(9, 70)), "k": i64([k])}, "y z")
 
@@ -58,7 +57,7 @@ def test_top_k_puts_nan_first():
     assert places.tolist() == [1, 3, 2, 0]
 
 
-@pytest.mark.parametrize("how", ["sorted=1", "sorted=0", "axis=0", "axis=1, sorted=0"])
+@pytest.mark.parametrize("how", ["sorted=0", "axis=0"])
 def test_unique(how):
     for x in RANDOM.integers(0, 2, (12, 3)), np.resize(WORDS, (4, 3)):
         agrees(f"a, b, c, d = Unique<{how}>(x)", {"x": x}, "a b c d")

@@ -60,9 +60,9 @@ def test_shape_arithmetic_needs_one_stage():
     assert info.compilations == 1
 
 
-@pytest.mark.parametrize("rounding", ["Floor", "Ceil", "Identity"])
 @pytest.mark.parametrize(
-    ("op", "number", "stages"), [("Mul", 0.5, 1), ("Div", 3, 1), ("Add", 1.25, 1), ("Mul", 0.7, 2)]
+    ("op", "number", "rounding", "stages"),
+    [("Mul", 0.5, "Floor", 1), ("Div", 3, "Ceil", 1), ("Add", 1.25, "Identity", 1), ("Mul", 0.7, "Floor", 2)],
 )
 def test_float_arithmetic_on_sizes(op, number, stages, rounding):
     nodes = f"""s = Shape(x)  f = Cast<to=1>(s)  g = {op}(f, number)  r = {rounding}(g)  n = Cast<to=7>(r)

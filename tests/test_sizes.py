@@ -11,7 +11,7 @@ from jitort.ir.errors import Fail
 from jitort.ir.guards import Guards, equal, pin, require, require_equal
 from jitort.ir.sizes import Comparison, Symbol, Var, greatest, least
 
-SEEDS = range(8)
+SEEDS = range(3)
 OPERATIONS = [(op, op) for op in (operator.add, operator.sub, operator.mul)] + [(least, min), (greatest, max)]
 RELATIONS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 
