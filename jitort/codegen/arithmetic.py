@@ -57,6 +57,8 @@ def _on_integers(f: Function, op: str, dtype: DType, *args: Value) -> Value | No
             return f.binary("add", f.binary("mul", *args[:2]), args[2])
         case "floor" | "ceil" | "trunc" | "rint":
             return a
+        case "shl" | "shr" if args[1].name.isdigit() and int(args[1].name) < dtype.bits:
+            return f.binary("shl" if op == "shl" else "ashr" if sign == "s" else "lshr", *args)
         case "shr" if sign == "s":
             return f.binary("ashr", a, f.intrinsic("umin", args[1], number(dtype.bits - 1)))
         case "shl" | "shr":

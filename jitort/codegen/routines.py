@@ -9,13 +9,23 @@ from jitort.codegen import machine
 from jitort.codegen.emitter import Emitter
 from jitort.codegen.schedules.attention import schedule_attention
 from jitort.codegen.schedules.contraction import schedule_contraction
+from jitort.codegen.schedules.narrow import schedule_bytes, schedule_pairs, schedule_widening
 from jitort.codegen.schedules.rows import schedule_rows
 from jitort.codegen.schedules.tasks import THREADS
 from jitort.codegen.schedules.winograd import schedule_winograd
 from jitort.codegen.ssa import Value
 from jitort.ir import abi, loops, sizes
 from jitort.ir.dtypes import INT64, UINT8
-from jitort.ir.fused import Attention, Contraction, Fused, RowPasses, Winograd
+from jitort.ir.fused import (
+    Attention,
+    ByteContraction,
+    Contraction,
+    Fused,
+    PairContraction,
+    RowPasses,
+    WideningContraction,
+    Winograd,
+)
 from jitort.ir.loops import Buffer, Kernel, Store
 from jitort.ir.printer import Printer
 from jitort.ir.program import Routine
@@ -28,6 +38,9 @@ Dump = Callable[[str, Callable[[], str]], None]  # takes a file's name, and how 
 _SCHEDULES: dict[type, Callable[[Any, Target], Kernel]] = {
     RowPasses: schedule_rows,
     Contraction: schedule_contraction,
+    PairContraction: schedule_pairs,
+    WideningContraction: schedule_widening,
+    ByteContraction: schedule_bytes,
     Attention: schedule_attention,
     Winograd: schedule_winograd,
     Kernel: lambda kernel, _: kernel,
@@ -53,7 +66,7 @@ def compile_routine(key: str, fused: Fused, printed: Printer, target: Target, du
 def _emit(name: str, kernel: Kernel, printed: Printer, target: Target) -> tuple[str, Size]:
     stores = [statement for statement in loops.statements(kernel.body) if isinstance(statement, Store)]
     written = dict.fromkeys(store.target.subject for store in stores)
-    emitter = Emitter(written, printed.complaints)
+    emitter = Emitter(written, printed.complaints, target)
     words, scratch = Buffer(INT64, 0), Buffer(UINT8, 0)
     first, end = Value("%first", "i64"), Value("%end", "i64")
     emitter.bound = {words: Value("%arguments", "ptr"), scratch: Value("%scratch", "ptr")}

@@ -29,11 +29,14 @@ COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 #   index          the int64 value of `indices[0]`
 #   natural        whether `indices[0] >= 0`
 #   read           the element at `indices` of the tensor `subject`; fusion turns it into a load or inlines it
-#   load, address  the element at `indices[0]` of the buffer `subject`, and where it lies
+#   load, address  the element at `indices[0]` of the buffer `subject`, and where it lies; a scalar load of a wider
+#                  type than the buffer's takes several neighbours
 #   local          the current value of the register `subject`
 #   when           like select, but only the chosen side is evaluated
 #   check          `args[1]`, provided that `args[0]` holds; otherwise the kernel stops with the complaint `subject`
 #   across         the lanes of a vector, combined by the operation `subject`
+#   from_half      the float16 with these bits, only for targets that have an instruction for it
+#   dot_pairs, dot_bytes, settle   products of the small integers within words: see `codegen.dots`
 #   libm           the C library's function `subject`
 #   call           the native function at the address `args[0]`, given the other arguments
 

@@ -72,6 +72,28 @@ class Contraction:
 
 
 @dataclass(frozen=True, eq=False)
+class PairContraction(Contraction):
+    """Each element of either operand is a word of two int16, and both their products count."""
+
+
+@dataclass(frozen=True, eq=False)
+class WideningContraction(Contraction):
+    """`right` is computed from narrow panels."""
+
+
+@dataclass(frozen=True, eq=False)
+class ByteContraction(Contraction):
+    """Elements are words of four bytes, and `depth` is a run, a word and one of its two halves.
+
+    `dot` is a run's integer sum, and the result is `term * scale` summed over the runs.
+    """
+
+    dot: Register
+    term: Expr
+    scale: Expr
+
+
+@dataclass(frozen=True, eq=False)
 class Attention:
     """`softmax(score) * values` summed over `key`, where `score` reads `queries * keys`, summed over `depth`."""
 

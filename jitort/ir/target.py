@@ -28,13 +28,18 @@ class Target:
     def has_fma(self) -> bool:
         return not self.features.isdisjoint({"fma", "neon"})
 
-    def tile_rows(self, vectors: int) -> int:
+    @property
+    def multiplies_bytes(self) -> bool:
+        return not self.features.isdisjoint({"ssse3", "dotprod"})
+
+    def tile_rows(self, vectors: int, spare: int = 0) -> int:
         """The rows of a register tile that is `vectors` wide.
 
         Beside the sums it needs registers for a row of the right operand, an element of the left and, without fused
-        multiply-add, their product. More than eight rows would run out of address registers.
+        multiply-add, their product; or else as many as `spare` beside that row. More than eight rows would run out of
+        address registers.
         """
-        return min((self.registers - vectors - 2 + self.has_fma) // vectors, 8)
+        return min((self.registers - vectors - (spare or 2 - self.has_fma)) // vectors, 8)
 
     def panel_width(self, columns: Size, dtype: DType) -> int:
         """How many columns of the right operand a register tile spans: the most that waste little on padding."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from jitort.ir import sizes
 from jitort.ir.dtypes import DType
-from jitort.ir.expr import Expr, Rewriter, as_expr, as_index, const, fma
+from jitort.ir.expr import Expr, Rewriter, apply, as_expr, as_index, const
 from jitort.ir.fused import Epilogue
 from jitort.ir.loops import Buffer, Builder, Register
 from jitort.ir.sizes import Size, Var, ceil_div, least
@@ -19,11 +19,13 @@ Values = dict[Var, Size]
 
 
 class Tile:
-    def __init__(self, b: Builder, target: Target, width: int, dtype: DType) -> None:
-        self.b, self.width, self.dtype = b, width, dtype
+    def __init__(self, b: Builder, target: Target, width: int, dtype: DType, multiply_add: str = "fma") -> None:
+        self.b, self.width, self.dtype, self.multiply_add = b, width, dtype, multiply_add
         self.lanes = target.lanes(dtype)
         self.columns = [start + sizes.lane(self.lanes) for start in range(0, width, self.lanes)]
         self.rows = target.tile_rows(len(self.columns))
+        self.few = -(-_SUMS_IN_FLIGHT // len(self.columns))  # Fewer rows than these would be no faster.
+        self.unroll = UNROLL
         self.wide = self.lanes * (2 - len(self.columns) % 2)  # the widest vector that divides a panel
 
     def shapes(self, row: Size, count: Size) -> Iterator[list[Size]]:
@@ -38,8 +40,8 @@ class Tile:
             if isinstance(rest, int):
                 yield list(range(rest))
                 return
-            # Fewer rows than these would be no faster. Where they are too many, the last is done again.
-            few, left = min(-(-_SUMS_IN_FLIGHT // len(self.columns)), self.rows), count - row
+            # Where a few rows are too many, the last is done again.
+            few, left = min(self.few, self.rows), count - row
             for step in b.loop(ceil_div(left, few)):
                 yield [named(b, least(step * few + offset, left - 1)) for offset in range(few)]
 
@@ -61,11 +63,11 @@ class Tile:
             vectors = [self.b.let(at(vector), self.lanes) for vector in rights]
             for left, row_sums in zip(lefts, sums):
                 for vector, total in zip(vectors, row_sums):
-                    self.b.assign(total, fma(at(left), vector, total.value))
+                    self.b.assign(total, apply(self.multiply_add, vector, at(left), total.value))
 
     def unrolled(self, count: Size, each_round: Callable[[Size], None] | None = None, done: Size = 0) -> Iterator[Size]:
         """A loop over `count` steps of the depth. `each_round` is told how many are done, with `done` earlier ones."""
-        unroll = count if isinstance(count, int) and 0 < count <= 2 * UNROLL + 1 else UNROLL
+        unroll = count if isinstance(count, int) and 0 < count <= 2 * self.unroll + 1 else self.unroll
         rounds = count // unroll
         for step in self.b.loop(rounds, "k"):
             if each_round:
@@ -75,13 +77,13 @@ class Tile:
 
     def prefetcher(self, buffer: Buffer, start: Size, depth: Size, tile: Size, tiles: Size) -> Callable[[Size], None]:
         """Fetches a panel that is needed later, a little in each round. All tiles of rows share that work evenly."""
-        lines = max(UNROLL * self.width * buffer.dtype.itemsize // CACHE_LINE // 2, 1)
+        lines = max(self.unroll * self.width * buffer.dtype.itemsize // CACHE_LINE // 2, 1)
         step = ceil_div(self.width, tiles)  # elements for each step of the depth
         first = start + tile * ceil_div(depth * self.width, tiles)
 
         def each_round(done: Size) -> None:
             for line in range(lines):
-                self.b.prefetch(buffer.address(first + (done + line * UNROLL // lines) * step))
+                self.b.prefetch(buffer.address(first + (done + line * self.unroll // lines) * step))
 
         return each_round
 

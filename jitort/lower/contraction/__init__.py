@@ -11,6 +11,9 @@ from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Shape, Size, Var
 from jitort.ir.target import Target
 from jitort.lower.contraction.attention import as_attention
+from jitort.lower.contraction.blocks import as_block_product
+from jitort.lower.contraction.halves import as_half_product
+from jitort.lower.contraction.integers import as_integer_product
 from jitort.lower.contraction.lookup import as_lookup
 from jitort.lower.contraction.product import Product, Sum
 from jitort.lower.tensor import Tensor, broadcast_shapes, reduction, variables
@@ -19,7 +22,13 @@ Operand = Callable[[Shape, Shape], Expr]
 
 _TILED_TYPES = FLOAT32, FLOAT64, INT32
 # Each looks at how the operands were made, and offers a better way to the same sum, or None.
-_SHORTCUTS: tuple[Callable[[Sum, Target], Tensor | None], ...] = (as_attention, as_lookup)
+_SHORTCUTS: tuple[Callable[[Sum, Target], Tensor | None], ...] = (
+    as_attention,
+    as_lookup,
+    as_integer_product,
+    as_block_product,
+    as_half_product,
+)
 
 
 def contract(

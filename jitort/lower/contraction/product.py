@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from jitort.ir import fused, sizes
-from jitort.ir.expr import Expr, Rewriter, walk, when
+from jitort.ir.dtypes import INT32
+from jitort.ir.expr import Expr, Rewriter, node, walk, when
 from jitort.ir.sizes import Data, Shape, Var
 from jitort.lower.tensor import Computed, Tensor, variables
 
@@ -76,6 +77,11 @@ def in_panels(value: Expr, batch: tuple[Var, ...], depth: tuple[Var, ...], colum
     position = panel * width + offset
     padded = when(position < column.extent, Rewriter({column: position})(value), 0)
     return fused.Panels(panel, offset, stored(padded, (*batch, panel, *depth, offset)))
+
+
+def as_word(load: Expr) -> Expr:
+    """The four bytes that start where a narrower element is loaded."""
+    return node("load", INT32, indices=load.indices, subject=load.subject)
 
 
 def definition(read: Expr) -> Expr | None:

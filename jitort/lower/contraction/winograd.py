@@ -19,6 +19,7 @@ from jitort.ir.expr import Expr
 from jitort.ir.sizes import Var
 from jitort.ir.target import Target
 from jitort.lower import folding
+from jitort.lower.contraction.integers import is_quantized
 from jitort.lower.contraction.product import Tiled, in_panels, loadable
 from jitort.lower.tensor import Constant, Tensor
 from jitort.lower.windows import Window
@@ -64,6 +65,8 @@ def as_winograd(x: Tensor, w: Tensor, window: Window, target: Target) -> Tensor 
     if x.dtype is not FLOAT32 or rank not in _MOST_POINTS or set(window.strides) != {1} or not folding.worth_folding(w):
         return None
     if w.dtype is not FLOAT32 or min(map(sizes.estimate, w.shape[:2])) < target.lanes(FLOAT32) or 0 in x.shape:
+        return None
+    if is_quantized(x) and is_quantized(w):  # The integer product is exact, and its weights are far smaller.
         return None
     kernel = [sizes.estimate(taps) for taps in window.kernel]
     choices = [[1] if taps == 1 else [m for m in (2, 3, 4, 6) if m + taps <= _MOST_POINTS[rank] + 1] for taps in kernel]

@@ -10,6 +10,7 @@ from jitort.ir.sizes import Shape, Size, least
 from jitort.lower.known import evident_sizes
 from jitort.lower.procedure import Procedure
 from jitort.lower.registry import Site, lowering
+from jitort.lower.tables import looked_up
 from jitort.lower.tensor import Tensor, compute, compute_parts, valid_shape
 from jitort.lower.views import scalar
 
@@ -19,7 +20,8 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     before, extent, after = x.around(axis)
     only = _only_position(indices, extent)
     return compute_parts(
-        (before, indices.shape, after), lambda i, j, k: x[*i, checked(indices[j], extent) if only is None else only, *k]
+        (before, indices.shape, after),
+        lambda i, j, k: looked_up(x, (*i, checked(indices[j], extent), *k)) if only is None else x[*i, only, *k],
     )
 
 

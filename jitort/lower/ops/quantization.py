@@ -96,10 +96,21 @@ def spread(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
 @lowering("DynamicQuantizeLinear", since=11)
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The codes, their scale and their zero point."""
-    low, high = minimum(x.min(), 0), maximum(x.max(), 0)
+    low, high = _range(x)
+    low, high = minimum(low, 0), maximum(high, 0)
     scale = where(high.eq(low), 1, (high - low) / UINT8.highest)
     zero_point = quantized(-low / scale, None, UINT8)
     return quantized(x / scale, zero_point, UINT8), scale, zero_point
+
+
+def _range(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The least and the greatest element. One kernel finds both for each row, and threads share the rows."""
+    if x.rank < 2:
+        return x.min(), x.max()
+    lows, highs = x.min(-1), x.max(-1)
+    both = compute((*lows.shape, 2), lambda *i: where(i[-1] < 1, -lows[i[:-1]], highs[i[:-1]])).stored()
+    extremes = both.max(range(lows.rank))
+    return -extremes.pick(0, 0), extremes.pick(0, 1)
 
 
 @lowering("MatMulInteger", since=10)

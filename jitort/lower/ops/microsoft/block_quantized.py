@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from jitort.ir import errors
-from jitort.ir.dtypes import INT64, UINT8
+from jitort.ir.dtypes import FLOAT32, INT64, UINT8
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Expr, as_expr, as_index, checked, when, where
-from jitort.ir.guards import require
-from jitort.ir.sizes import Size, ceil_div
+from jitort.ir.guards import require, require_equal
+from jitort.ir.sizes import Shape, Size, ceil_div
+from jitort.lower import folding
 from jitort.lower.contraction import matmul
+from jitort.lower.contraction.blocks import BlockWeights, block_product
 from jitort.lower.ops.attention_core import require_shape
 from jitort.lower.registry import Site, lowering
-from jitort.lower.tensor import Tensor, compute, compute_parts, full
+from jitort.lower.tensor import Constant, Tensor, compute, compute_parts, full
+
+_INT8_ACCURACY = 4
 
 
 @lowering("com.microsoft.MatMulNBits")
@@ -36,11 +42,41 @@ def mat_mul_n_bits(
     if weight_prepacked:
         raise errors.NotImplemented("weights that are packed for a GPU are not supported")
     _check_format(bits, block_size)
-    if b.size > 0:
-        y = matmul(site.target, a, _weight_matrix(b, scales, zero_points, groups, K, N, block_size, bits))
-    else:  # Empty weights stand for a projection that is left out.
+    is_packable = groups is None and all(each is None or each.is_constant for each in (b, scales, zero_points))
+    if not b.size > 0:  # Empty weights stand for a projection that is left out.
         y = full((*a.shape[:-1], N), 0, a.dtype)
+    elif is_packable and a.dtype is scales.dtype is FLOAT32 and b.type is UINT8 and N > 1 and a.rank and a.size != 0:
+        require_equal(a.shape[-1], K, "the shapes {} and {} cannot be multiplied", a.shape, (K, N))
+        weights = _block_weights(b, scales, zero_points, K, N, block_size, bits)
+        y = block_product(site.target, a, weights, round_activations=accuracy_level == _INT8_ACCURACY)
+    else:
+        y = matmul(site.target, a, _weight_matrix(b, scales, zero_points, groups, K, N, block_size, bits))
     return y if bias is None else y + bias.broadcast_to(y.shape)
+
+
+def _block_weights(
+    packed: Tensor, scales: Tensor, zero_points: Tensor | None, depth: int, columns: int, block_size: int, bits: int
+) -> BlockWeights:
+    blocks = -(-depth // block_size)
+    packed = packed.reshape(columns, blocks * block_size * bits // 8)
+
+    def unpack() -> np.ndarray:
+        values = folding.fold(packed)
+        fields = [values >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
+        return np.stack(fields, -1).reshape(columns, -1)[:, :depth]
+
+    codes = Constant((columns, depth), UINT8, unpack, lambda: f"codes {bits} {depth} {folding.digest(packed)}")
+    zeros = _zero_points(zero_points, columns, blocks, bits)
+    return BlockWeights(codes, zeros, scales.reshape(columns, blocks), max(bits, 4), block_size)
+
+
+def _zero_points(given: Tensor | None, columns: int, blocks: Size, bits: int) -> Tensor:
+    """One for each column and block. They come packed like the weights, or as floats."""
+    if given is None:
+        return full((columns, blocks), 1 << bits - 1, UINT8)
+    bits = bits if given.type is UINT8 else 8
+    rows = given.reshape(columns, ceil_div(blocks * bits, 8))
+    return compute((columns, blocks), lambda *i: _field(rows, i, bits))
 
 
 def _weight_matrix(
@@ -56,13 +92,12 @@ def _weight_matrix(
     """The dequantised weights, of shape (depth, columns)."""
     blocks = ceil_div(depth, block_size)
     packed, scales = packed.reshape(columns, blocks * block_size * bits // 8), scales.reshape(columns, blocks)
-    zero_bits = bits if zero_points is not None and zero_points.type is UINT8 else 8
-    zeros = None if zero_points is None else zero_points.reshape(columns, ceil_div(blocks * zero_bits, 8))
+    zeros = _zero_points(zero_points, columns, blocks, bits)
     require(groups is None or groups.size >= depth, "g_idx is shorter than K", error=InvalidArgument)
 
     def element(k: Size, n: Size) -> Expr:
         block = k // block_size if groups is None else checked(groups[k], blocks)
-        zero = 1 << bits - 1 if zeros is None else _field(zeros, (n, block), zero_bits).cast(scales.dtype)
+        zero = zeros[n, block].cast(scales.dtype)
         return (_field(packed, (n, k), bits).cast(scales.dtype) - zero) * scales[n, block]
 
     return compute((depth, columns), element)
@@ -80,21 +115,22 @@ def gather_block_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Tensor:
-    table = _weight_table(data, scales, zero_points, data.axis(quantize_axis), block_size, bits)
-    before, extent, after = table.around(gather_axis)
+    shape, weight = _weight_table(data, scales, zero_points, data.axis(quantize_axis), block_size, bits)
+    axis = data.axis(gather_axis)
+    before, extent, after = shape[:axis], shape[axis], shape[axis + 1 :]
 
     def element(i: Sequence[Size], j: Sequence[Size], k: Sequence[Size]) -> Expr:
         index = indices[j].cast(INT64)
         row = where(index < 0, index + extent, index)
-        return when((row >= 0) & (row < extent), table[*i, as_index(row), *k], 0)  # Zeros, by its definition.
+        return when((row >= 0) & (row < extent), weight(*i, as_index(row), *k), 0)  # Zeros, by its definition.
 
     return compute_parts((before, indices.shape, after), element).as_type(scales.type)
 
 
 def _weight_table(
     data: Tensor, scales: Tensor, zero_points: Tensor | None, axis: int, block_size: int, bits: int
-) -> Tensor:
-    """The dequantised data. Only uint8 holds several weights in an element."""
+) -> tuple[Shape, Callable[..., Expr]]:
+    """The dequantised data's shape and elements: as a tensor it would be folded. Only uint8 holds several weights."""
     bits, usual_zero = (bits, 1 << bits - 1) if data.type is UINT8 else (8, 0)
     _check_format(bits, block_size or 16)
     shape = (*data.shape[:-1], data.shape[-1] * (8 // bits))
@@ -109,7 +145,7 @@ def _weight_table(
         zero = usual_zero if zero_points is None else _field(zero_points, at, bits).cast(scales.dtype)
         return (_field(data, i, bits).cast(scales.dtype) - zero) * scales[at]
 
-    return compute(shape, element)
+    return shape, element
 
 
 def _field(packed: Tensor, index: Sequence[Size], bits: int) -> Expr:

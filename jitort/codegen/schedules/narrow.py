@@ -1,0 +1,117 @@
+"""Products whose right operand is narrow in memory. They change the inside of the schedule for plain products."""
+
+from __future__ import annotations
+
+from jitort.codegen.schedules.contraction import Schedule
+from jitort.codegen.schedules.tiles import Tile, Values, even_blocks
+from jitort.ir import sizes
+from jitort.ir.dtypes import FLOAT32, INT32
+from jitort.ir.expr import Expr, Rewriter, apply, const, fma, walk
+from jitort.ir.fused import ByteContraction, Contraction, PairContraction, WideningContraction
+from jitort.ir.loops import Buffer, Kernel
+from jitort.ir.sizes import Size
+from jitort.ir.target import CACHE_LINE, Target
+
+_FEW_ROWS = 2  # For more, widening once into scratch is cheaper than widening for each.
+_BYTES_AHEAD = 2048  # What memory delivers while one request is under way, and some more.
+
+
+def schedule_pairs(contraction: PairContraction, target: Target) -> Kernel:
+    return _Pairs(contraction, target).kernel()
+
+
+def schedule_widening(contraction: WideningContraction, target: Target) -> Kernel:
+    return _Widening(contraction, target).kernel()
+
+
+def schedule_bytes(contraction: ByteContraction, target: Target) -> Kernel:
+    return _Bytes(contraction, target).kernel()
+
+
+class _Pairs(Schedule):
+    def new_tile(self, target: Target) -> Tile:
+        tile = Tile(self.b, target, self.width, INT32, "dot_pairs")
+        tile.rows = target.tile_rows(len(tile.columns), spare=2)
+        tile.unroll = 1  # LLVM would reorder the integer sums of several steps, and run out of registers.
+        return tile
+
+
+class _Widening(Schedule):
+    """Many rows share a block that is widened into scratch. A few widen in registers, one row at a time."""
+
+    def __init__(self, c: Contraction, target: Target) -> None:
+        super().__init__(c, target)
+        self.widened = Buffer(FLOAT32, self.panels * self.piece, scratch=True)
+        self.narrow = self.right
+
+    def pass_over(self, block: Size) -> None:
+        b, is_many = self.b, self.row_count > _FEW_ROWS
+        if is_many is not False:
+            with b.branch(is_many):
+                self.widen(block)
+                super().pass_over(block)
+        if is_many is not True:
+            with b.branch(self.row_count <= _FEW_ROWS):
+                self.right = self.narrow
+                for row in b.loop(self.row_count, "row"):
+                    for panel in b.loop(self.panel_count, "panel"):
+                        self.multiply([self.row(row)], [row], panel, block, 0)
+                with b.branch(block >= self.depth_blocks - 1):
+                    self.epilogue(0, 0)
+
+    def widen(self, block: Size) -> None:
+        """Fills the scratch, which then stands for the right operand."""
+        first, *inner = self.depth
+        shape = (self.panels, self.depth_step, *[var.extent for var in inner], self.width)
+        index = (self.c.right.panel - self.first_panel, first - block * self.depth_step, *inner, self.c.right.offset)
+        self.right = self.widened[sizes.flatten(index, shape)]
+        for panel in self.b.loop(self.panel_count, "panel"):
+            for values in self.depth_steps(block, None):
+                for column in self.tile.columns:
+                    at = Rewriter(self.place(panel, column) | values)
+                    self.b.store(at(self.right), at(self.narrow))
+
+
+class _Bytes(Schedule):
+    """A run's integer sums fill the registers, so the float sums stay in scratch, and are visited once in each run."""
+
+    c: ByteContraction
+
+    def new_tile(self, target: Target) -> Tile:
+        tile = Tile(self.b, target, self.width, INT32, "dot_bytes")
+        tile.rows, tile.few = target.tile_rows(len(tile.columns), spare=len(tile.columns) + 4), 1
+        return tile
+
+    def blocking(self, target: Target) -> tuple[int, int]:
+        """The whole depth of as many panels as fit in L1, which also leaves a single row with tasks to share."""
+        run, word, _ = self.c.depth
+        panel_bytes = sizes.estimate(run.extent * word.extent) * self.width * INT32.itemsize
+        return sizes.estimate(self.depth[0].extent), even_blocks(
+            self.c.right.panel.extent, target.l1_bytes // panel_bytes
+        )
+
+    def multiply(self, rows: list[Values], kept: list[Size], panel: Size, block: Size, tile: Size) -> None:
+        b, c, (run, word, half) = self.b, self.c, self.c.depth
+        totals = [[self.sum_at(row, panel * self.width + j) for j in self.tile.columns] for row in kept]
+        for total in [total for row_totals in totals for total in row_totals]:
+            b.store(total, const(0, FLOAT32))
+        for position in b.loop(run.extent, "run"):
+            places = {j: self.place(panel, j) | {run: position} for j in self.tile.columns}
+            self.prefetch(Rewriter(self.place(panel, 0) | {run: position, word: 0})(c.right.value))
+            sums = self.tile.sums(len(rows))
+            lefts = [Rewriter(row | {run: position})(c.left) for row in rows]
+            rights = {j: Rewriter(place)(c.right.value) for j, place in places.items()}
+            words = b.loop(word.extent, "k") if rows[1:] else range(sizes.estimate(word.extent))
+            steps: list[Values] = [{half: 0}, {half: 1}]
+            self.tile.accumulate(sums, lefts, rights.__getitem__, (step | {word: i} for i in words for step in steps))
+            for row, row_sums, row_totals in zip(rows, sums, totals):
+                for place, running, total in zip(places.values(), row_sums, row_totals):
+                    at = Rewriter(row | place, {c.dot.value: apply("settle", running.value)}.get)
+                    b.store(total, fma(at(c.term), at(c.scale), total))
+
+    def prefetch(self, codes: Expr) -> None:
+        """For a later run, given the start of this one."""
+        load = next(part for part in walk(codes) if part.op == "load")
+        run_bytes = sizes.estimate(self.c.depth[1].extent) * self.width * INT32.itemsize
+        for ahead in range(_BYTES_AHEAD, _BYTES_AHEAD + run_bytes, CACHE_LINE):
+            self.b.prefetch(load.subject.address(load.indices[0] + ahead // INT32.itemsize))

@@ -1,0 +1,167 @@
+"""Products with weights of four or eight bits, which stay packed in memory, and a scale for each block of them.
+
+The depth is cut into runs that share a scale, and a run into 32-bit words. A word of 4-bit codes has its first four
+in the low halves of its bytes and the others in the high halves, so one mask gives four neighbours as bytes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jitort.ir import fused, sizes
+from jitort.ir.dtypes import FLOAT32, INT8, INT32, UINT8
+from jitort.ir.expr import Expr, Rewriter, as_expr, const, fma, rint, walk, when, where
+from jitort.ir.loops import Register
+from jitort.ir.sizes import Compound, Shape, Var, ceil_div
+from jitort.ir.target import Target
+from jitort.lower import folding
+from jitort.lower.contraction.halves import WideningProduct
+from jitort.lower.contraction.integers import steps_of
+from jitort.lower.contraction.product import Sum, Tiled, as_word, in_panels, loadable, stored
+from jitort.lower.tensor import Constant, Tensor, compute, reduction, variables
+
+_LONGEST_RUN, _SHORTEST_RUN = 32, 16
+_LOW_HALVES = 0x0F0F0F0F
+
+
+@dataclass(frozen=True)
+class BlockWeights:
+    """`(codes[n, k] - zeros[n, k // block]) * scales[n, k // block]`, all constant. The codes are uint8."""
+
+    codes: Tensor
+    zeros: Tensor
+    scales: Tensor
+    bits: int  # 4 or 8
+    block: int  # a multiple of 16
+
+
+def block_product(target: Target, a: Tensor, weights: BlockWeights, round_activations: bool = False) -> Tensor:
+    """`a` times the weights, summed along its last axis. `round_activations` allows `a` to be rounded to int8."""
+    rows, column = tuple(sizes.variable(extent) for extent in a.shape[:-1]), Var(weights.codes.shape[0])
+    packed = _Packed(weights, column, target.panel_width(column.extent, FLOAT32))
+    k = Var(packed.run.extent * packed.run_length, "k")
+    left = loadable(when(k < a.shape[-1], a[*rows, k], 0), (*variables(rows), k))
+    if round_activations and weights.bits == 4 and target.multiplies_bytes:
+        return _ByteProduct(rows, column, left, k, packed)
+    place = Var(32 // weights.bits, "k")
+    shift = place % 4 * 8 + place // 4 * 4
+    code = packed.words.value >> as_expr(shift, INT32) & (1 << weights.bits) - 1
+    right = (code.cast(FLOAT32) - packed.zero) * packed.scale
+    depth = packed.run, packed.word, place
+    left = Rewriter({k: sizes.flatten(depth, fused.extents(depth))})(left)
+    return WideningProduct(Sum((*rows, column), column, depth, left, right), replace(packed.words, value=right))
+
+
+def as_block_product(total: Sum, target: Target) -> Tensor | None:
+    """Finds constant weights that are dequantised by block or by column."""
+    (k, *more), column, steps = total.depth, total.column, steps_of(total.right)
+    if more or total.batch or steps is None or steps.scale is None or not isinstance(k.extent, int):
+        return None
+    code, zero = steps.count.args if steps.count.op == "sub" else (steps.count, const(0, INT32))
+    codes, zeros = steps_of(code), steps_of(zero)
+    block = _block_size(k, steps.scale, zero)
+    if codes is None or zeros is None or block is None or block % _SHORTEST_RUN or k.extent < _SHORTEST_RUN:
+        return None
+    if codes.high - codes.low > UINT8.highest or not 0 <= zeros.low - codes.low <= zeros.high - codes.low < 256:
+        return None
+
+    def table(value: Expr, step: int) -> Tensor:
+        shape = column.extent, ceil_div(k.extent, step)
+        return compute(shape, lambda n, i: Rewriter({column: n, k: i * step})(value))
+
+    unsigned = table((code - codes.low).cast(UINT8), 1), table((zero - codes.low).cast(UINT8), block)
+    weights = BlockWeights(*unsigned, table(steps.scale, block), 4 if codes.high - codes.low < 16 else 8, block)
+    if not all(tensor.is_constant for tensor in (*unsigned, weights.scales)):
+        return None
+    own = (*total.rows, k)
+    a = compute(fused.extents(own), lambda *index: Rewriter(dict(zip(own, index)))(total.left))
+    value = block_product(target, a, weights)[*total.rows, column]
+    return compute(total.shape, lambda *index: Rewriter(dict(zip(total.axes, index)))(value))
+
+
+def _block_size(k: Var, *values: Expr) -> int | None:
+    """For how many steps of `k` the values stay the same."""
+    indices = [index for part in walk(*values) for index in part.indices]
+    lengths = []
+    for atom in [atom for index in indices for atom in sizes.atoms(index) if k in atom.free]:
+        if not (isinstance(atom, Compound) and atom.op == "//" and atom.left is k and isinstance(atom.right, int)):
+            return None
+        lengths.append(atom.right)
+    return math.gcd(*lengths) or -(-sizes.estimate(k.extent) // _LONGEST_RUN) * _LONGEST_RUN
+
+
+class _Packed:
+    """The weights in panels: `words` at a `word` of a `run`, and that run's `zero` and `scale` as floats."""
+
+    def __init__(self, weights: BlockWeights, column: Var, width: int) -> None:
+        self.run_length = math.gcd(weights.block, _LONGEST_RUN)
+        runs = sizes.estimate(ceil_div(weights.codes.shape[1], self.run_length))
+        count = self.run_length * weights.bits // 32
+        self.run, self.word = Var(runs, "run"), Var(count, "k")
+        words = _words(weights.codes, runs * count, weights.bits)[column, self.run * count + self.word]
+        self.words = in_panels(words, (), (self.run, self.word), column, width)
+
+        def of_run(table: Tensor) -> Expr:
+            block = Var(table.shape[1])
+            value = table[column, block]
+            values = folding.fold(table)
+            if (values == values.flat[0]).all():
+                return const(values.flat[0].item(), FLOAT32)
+            own = in_panels(value, (), (block,), column, width)
+            shared = {own.panel: self.words.panel, own.offset: self.words.offset}
+            return Rewriter(shared | {block: self.run // (weights.block // self.run_length)})(own.value).cast(FLOAT32)
+
+        self.zero, self.scale = of_run(weights.zeros), of_run(weights.scales)
+
+
+def _words(codes: Tensor, count: int, bits: int) -> Tensor:
+    """Each column's codes as `count` words."""
+    columns, depth = map(sizes.estimate, codes.shape)
+
+    def load() -> np.ndarray:
+        padded = np.zeros((columns, count * 32 // bits), np.uint8)
+        padded[:, :depth] = folding.fold(codes)
+        fours = padded.view(np.int32)
+        return fours if bits == 8 else fours[:, 0::2] | fours[:, 1::2] << 4
+
+    return Constant((columns, count), INT32, load, lambda: f"words {count} {bits} {folding.digest(codes)}")
+
+
+class _ByteProduct(Tiled):
+    """Each run of activations is rounded to int8 with a scale of its own, and multiplied as bytes."""
+
+    def __init__(self, axes: Shape, column: Var, left: Expr, k: Var, packed: _Packed) -> None:
+        self.rows, self.dot = variables(axes), Register(INT32)
+        run, half, within = packed.run, Var(2, "k"), Var(packed.run_length, "k")
+        runs = (*self.rows, run)
+
+        def reduced(combiner: str, value: Expr) -> Expr:
+            def term(index: Shape, over: Shape) -> Expr:
+                return Rewriter(dict(zip((*runs, within), index + over)))(value)
+
+            return reduction(combiner, fused.extents(runs), (within.extent,), term)[runs]
+
+        value = Rewriter({k: run * within.extent + within})(left)
+        step = stored(reduced("max", abs(value)) / INT8.highest, runs)
+        codes = stored(rint(value * where(step > 0, 1 / step, 0)).cast(INT8), (*runs, within))
+
+        # The zero point leaves the inner loop: the sum of a * (w - zero) is that of a * w, less zero times that of a.
+        total = reduced("add", codes.cast(INT32)).cast(FLOAT32) * -step
+        is_shared = packed.zero.op == "const"
+        correction = stored(total * packed.zero, runs) if is_shared else stored(total, runs) * packed.zero
+        self.term, self.scale = fma(self.dot.value.cast(FLOAT32), step, correction), packed.scale
+
+        self.depth = run, packed.word, half
+        self.left = Rewriter({within: packed.word * 8 + half * 4})(codes)
+        self.right = replace(packed.words, value=packed.words.value >> as_expr(half * 4, INT32) & _LOW_HALVES)
+        bound = (*self.depth, self.right.panel, self.right.offset)
+        super().__init__((*axes, column), column, bound, (self.left, self.right.value, self.scale, self.term))
+
+    def kernel(self, load: Callable[[Expr], Expr], epilogue: fused.Epilogue) -> fused.Fused:
+        right, left = replace(self.right, value=load(self.right.value)), as_word(load(self.left))
+        scaling = self.dot, load(self.term), load(self.scale)
+        return fused.ByteContraction((), self.rows, self.column, self.depth, right, left, epilogue, *scaling)
