@@ -360,8 +360,11 @@ class Rewriter:
             return expr
         result = self.done.get(expr)
         if result is None:
-            result = _rebuild(expr, tuple([self(arg) for arg in expr.args]), tuple(map(self.size, expr.indices)))
-            if self.rule is not None and (ruled := self.rule(result)) is not None:
+            args, indices = tuple([self(arg) for arg in expr.args]), tuple(map(self.size, expr.indices))
+            result = _rebuild(expr, args, indices)
+            # If it has collapsed to one of its parts, the rule has seen that already.
+            collapsed = result in args or (expr.op == "index" and isinstance(indices[0], Data))
+            if self.rule is not None and not collapsed and (ruled := self.rule(result)) is not None:
                 result = ruled
             self.done[expr] = result
         return result
