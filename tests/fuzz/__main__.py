@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import signal
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -15,9 +16,18 @@ from .compare import Failure, check, setups_for
 from .generate import generate
 from .shrink import describe, shrink
 
+_PATIENCE = 300  # seconds for one graph
+
+
+def _check_or_die(case, setups):
+    signal.alarm(_PATIENCE)
+    failure = check(case, setups)
+    signal.alarm(0)
+    return failure
+
 
 class Worker:
-    """Checks cases in another process, so that a crash is a failure like any other."""
+    """Checks cases in another process, so that a crash or a hang is a failure like any other."""
 
     def __init__(self):
         self._pool = None
@@ -25,10 +35,10 @@ class Worker:
     def check(self, case, setups):
         self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
         try:
-            return self._pool.submit(check, case, setups).result()
+            return self._pool.submit(_check_or_die, case, setups).result()
         except BrokenProcessPool:
             self._pool = None
-            return Failure("crash", "the process died")
+            return Failure("crash", "the process died, or took too long")
 
 
 def report(worker, case, failure, folder):
@@ -58,6 +68,7 @@ def main():
     worker, end, ran, failed = Worker(), time.monotonic() + arguments.seconds, 0, []
     while ran < arguments.count and time.monotonic() < end:
         case, ran = generate(arguments.first + ran), ran + 1
+        print(f"seed {case.seed}", end="\r", file=sys.stderr, flush=True)
         if failure := worker.check(case, setups_for(case.seed)):
             failed.append(case.seed)
             print(f"seed {case.seed}: {failure}", flush=True)

@@ -58,7 +58,9 @@ def loop(g, x):
             step = g.op("Sub", step, g.op("Cast", counter, dtype=FLOAT, to=1))
         damped = g.op("Tanh", g.op("Mul", step, g.constant(0.3, FLOAT)))  # Or errors would grow with each trip.
         stacked = [g.op("Identity", step)] if trips.all() and g.chance(0.5) else []
-        body = _graph(g, nodes, [counter, going, carried], [g.op("Identity", going), damped, *stacked])
+        stops_early = not stacked and g.chance(0.4)
+        again = g.op("Less", counter, 2, dtype=BOOL) if stops_early else g.op("Identity", going)
+        body = _graph(g, nodes, [counter, going, carried], [again, damped, *stacked])
     names = g.node("Loop", count, g.constant(True, BOOL), x, outputs=1 + len(stacked), body=body)
     shapes = x.shape, shape_of(*trips, *x.shape)
     return g.pick(*[g.result(name, x, shape=shape, exact=False) for name, shape in zip(names, shapes)])

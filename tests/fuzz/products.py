@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .builder import FLOAT, NUMBERS, broadcast, move, need, shape_of
+from .builder import FLOAT, INT32, NUMBERS, UINT8, broadcast, move, need, shape_of
 from .case import is_fixed
 from .views import divisor, reshaped, transposed
 
@@ -35,6 +35,44 @@ def matmul(g, x):
         case "vector":
             return _product(g, x, g.operand(x.shape[-1:], x.dtype, 0.2))
     return _product(g, x, g.operand(shape_of(*batch, x.shape[-1], g.pick(g.size(), x.shape[-1])), x.dtype, 0.2))
+
+
+@move(3, [FLOAT])
+def wide_layer(g, x):
+    """Wide and deep enough to be cut into several blocks."""
+    need(x.rank > 0)
+    return _projected(g, g.op("Relu", _projected(g, x, g.pick(300, 777, 1536, 2050))), g.pick(g.size(), 70, 200))
+
+
+@move(2, [FLOAT])
+def einsum(g, x):
+    need(x.rank > 1 and (x.shape > 0))
+    sizes = dict(zip("abcde", x.shape)) | {"z": g.size()}
+    left = list(sizes)[:-1]
+    right = [*g.random.permutation(left)[: g.between(1, x.rank)], *["z"] * g.pick(0, 1, 1)]
+    kept = [letter for letter in g.random.permutation(sorted({*left, *right})) if g.chance(0.7)]
+    y = g.operand(shape_of(*map(sizes.get, right)), FLOAT, 0.2)
+    terms = shape_of(*[size for letter, size in sizes.items() if letter not in kept]).prod(0).max()
+    equation = f"{''.join(left)},{''.join(right)}->{''.join(kept)}"
+    shape = shape_of(*map(sizes.get, kept))
+    return g.op("Einsum", x, y, shape=shape, scale=x.scale * y.scale * max(terms, 1), equation=equation)
+
+
+def _quantized(g, x):
+    need(x.exact)
+    step, zero = g.constant(1 / 16, FLOAT), g.constant(g.pick(0, 128, 100), UINT8)
+    return g.op("QuantizeLinear", x, step, zero, dtype=UINT8), zero
+
+
+@move(4, [FLOAT])
+def integer_matmul(g, x):
+    need(x.rank > 1 and (x.shape > 0))
+    (a, zero), b = _quantized(g, x), g.operand(shape_of(x.shape[-1], g.size()), UINT8)
+    shape = shape_of(*x.shape[:-1], b.shape[1])
+    if g.chance(0.5):
+        return _product(g, *[g.op("DequantizeLinear", q, g.constant(1 / 16, FLOAT), zero, dtype=FLOAT) for q in (a, b)])
+    sums = g.op("MatMulInteger", a, b, zero, g.constant(g.pick(0, 3), UINT8), shape=shape, dtype=INT32)
+    return g.op("Cast", sums, dtype=FLOAT, scale=100 * x.shape[-1].max(), to=1)
 
 
 @move(4, [FLOAT])
@@ -103,6 +141,44 @@ def convolution(g, x):
     need((sizes > 0) & (shape.prod(0) * depth < 2e7))
     w, bias = g.operand(weights, FLOAT, depth**-0.5), [g.operand(shape[1:2], FLOAT)] * g.pick(0, 1, 1)
     return g.op(operator, x, w, *bias, shape=shape, scale=x.scale * w.scale * depth**0.5, group=groups, **attributes)
+
+
+@move(4, [FLOAT])
+def residual_block(g, x):
+    """Many channels and small windows, as in image networks."""
+    need(x.rank == 4 and is_fixed(x.shape[1]) and (x.shape[1:] > 0))
+    y, width = x, g.pick(16, 32, 64, 96)
+    for channels, side in (width, g.pick(1, 3)), (width, 3), (x.shape[1], g.pick(1, 3)):
+        shape, scale = shape_of(x.shape[0], channels, *x.shape[2:]), float(y.shape[1, 0] * side**2) ** -0.5
+        w = g.operand(shape_of(channels, y.shape[1], side, side), FLOAT, scale)
+        y = g.op("Conv", y, w, shape=shape, scale=y.scale * w.scale / scale, pads=[side // 2] * 4)
+        y = g.tamed(g.op("Relu", y))
+    return g.op("Add", x, y)
+
+
+@move(3, [FLOAT])
+def same_padding(g, x):
+    attributes, _, strides = _window(g, x, dilated=False)
+    del attributes["pads"]
+    need(is_fixed(x.shape[1]) and (np.array(attributes["kernel_shape"]) >= strides[:, 0]))
+    attributes["auto_pad"], sizes = g.pick("SAME_UPPER", "SAME_LOWER"), -(-x.shape[2:] // strides)
+    if g.chance(0.4):
+        return g.op(g.pick("MaxPool", "AveragePool"), x, shape=shape_of(*x.shape[:2], *sizes), **attributes)
+    w = g.operand(shape_of(g.pick(2, 16, 20), x.shape[1], *attributes["kernel_shape"]), FLOAT, 0.2)
+    scale = x.scale * w.scale * w.shape[1:, 0].prod() ** 0.5
+    return g.op("Conv", x, w, shape=shape_of(x.shape[0], w.shape[0], *sizes), scale=scale, **attributes)
+
+
+@move(3, [FLOAT])
+def integer_convolution(g, x):
+    attributes, reach, strides = _window(g, x)
+    sizes = (x.shape[2:] - reach) // strides + 1
+    need(is_fixed(x.shape[1]) and (sizes > 0))
+    (a, zero), groups = _quantized(g, x), g.pick(1, 1, divisor(g, x.shape[1]))
+    w = g.operand(shape_of(groups * g.pick(1, 5, 16), x.shape[1] // groups, *attributes["kernel_shape"]), UINT8)
+    shape = shape_of(x.shape[0], w.shape[0], *sizes)
+    sums = g.op("ConvInteger", a, w, zero, shape=shape, dtype=INT32, group=groups, **attributes)
+    return g.op("Cast", sums, dtype=FLOAT, scale=100 * w.shape[1:, 0].prod(), to=1)
 
 
 @move(7, [FLOAT])

@@ -133,6 +133,17 @@ def scatter(g, x):
     return g.op("ScatterElements", x, indices, updates, axis=axis, reduction=g.pick("add", "max"))
 
 
+@move(2, [FLOAT, INT64])
+def add_positions(g, x):
+    """Sizes used as data."""
+    axis = g.axis(x) % x.rank
+    size = g.node("Gather", g.node("Shape", x)[0], axis)[0]
+    numbers = g.node("Range", 0, size, 1)[0] if g.chance(0.7) else g.node("Unsqueeze", size, [0])[0]
+    if trailing := list(range(1, x.rank - axis)):
+        (numbers,) = g.node("Unsqueeze", numbers, trailing)
+    return g.op("Add", x, g.node("CastLike", numbers, x)[0], scale=x.scale + x.shape[axis].max())
+
+
 @move(1, [FLOAT, INT64])
 def triangle(g, x):
     need(x.rank > 1)
