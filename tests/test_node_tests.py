@@ -27,7 +27,7 @@ KNOWN_FAILURES = {
         "it expects numpy's rounding error of 2e-7 where the exact result is 0, with a tolerance of 1e-7",
     ),
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
-        "it counts what ceil_mode adds beyond the padding, which onnxruntime and the other node tests do not"
+        "it counts what ceil_mode adds beyond the padding, which onnxruntime does not"
     ),
 }
 
