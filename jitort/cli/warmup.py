@@ -53,7 +53,7 @@ def _dimension(text: str) -> tuple[str, range | list[int]]:
 
 def _read_arrays(path: str) -> dict[str, np.ndarray]:
     try:
-        with np.lib.npyio.NpzFile(path) as archive:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return dict(archive)
     except (OSError, ValueError, BadZipFile) as error:
         raise InvalidArgument(f"Cannot read the sample inputs in {path}: {error}") from None

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from jitort.ir.dtypes import DType
-from jitort.ir.sizes import Size
+
+if TYPE_CHECKING:
+    from jitort.ir.sizes import Size
 
 CACHE_LINE = 64
 

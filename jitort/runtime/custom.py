@@ -6,15 +6,17 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from jitort.ir import dtypes
 from jitort.ir.dtypes import STRING, DType
 from jitort.ir.errors import Fail, InvalidArgument
 from jitort.ir.program import CustomDeclaration, HostStep, ScalarSignature
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 ShapeRule = Callable[..., Sequence[Sequence[int | None]]]
 

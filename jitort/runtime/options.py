@@ -7,14 +7,16 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from jitort.ir.errors import Fail, InvalidArgument
 from jitort.runtime.custom import CustomOperator, ShapeRule, array_operator, scalar_operator
 from jitort.runtime.values import OrtValue
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 
 class GraphOptimizationLevel(IntEnum):

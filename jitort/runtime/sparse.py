@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -20,18 +19,17 @@ class OrtSparseFormat(IntEnum):
     ORT_SPARSE_BLOCK_SPARSE = 4
 
 
-@dataclass(frozen=True)
 class _IndexView:
-    _indices: np.ndarray
+    def __init__(self, indices: np.ndarray) -> None:
+        self._indices = indices
 
     def indices(self) -> np.ndarray:
         return self._indices
 
 
-@dataclass(frozen=True)
 class _CsrView:
-    _inner: np.ndarray
-    _outer: np.ndarray
+    def __init__(self, inner: np.ndarray, outer: np.ndarray) -> None:
+        self._inner, self._outer = inner, outer
 
     def inner(self) -> np.ndarray:
         return self._inner
