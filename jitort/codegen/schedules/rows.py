@@ -10,10 +10,10 @@ Vectors run either along each nest's own loops (softmax over a contiguous axis) 
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from jitort.codegen.schedules import windows
 from jitort.codegen.schedules.tasks import WORK_OF_AN_INSTRUCTION, merge_loops, vector_steps
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32
@@ -24,8 +24,6 @@ from jitort.ir.sizes import Size, Var
 from jitort.ir.target import Target
 
 _TASK_INSTRUCTIONS = 1 << 15  # Enough that finding its rows is a small part of a task.
-_MOST_UNROLLED = 9  # terms of a reduction
-_WINDOWS = 6  # Neighbours that are reduced together: they share loads, and hide each other's latency.
 
 Values = dict[Var, Size]
 
@@ -38,22 +36,22 @@ def schedule_rows(passes: RowPasses, target: Target) -> Kernel:
     vector_row = min(prices, key=prices.__getitem__) if prices and min(prices.values()) < along else None
     if vector_row is not None:
         rows = (*[var for var in rows if var is not vector_row], vector_row)
-    sliding = rows[-2] if vector_row is not None and rows[1:] and _slides(nests, rows[-2]) else None
+    sliding = rows[-2] if vector_row is not None and rows[1:] and windows.slides(nests, rows[-2]) else None
     wide = lanes * (1 if sliding else 4 if any(nest.over for nest in nests) else 2)
 
     row_work = sum(sizes.product(extents(nest.axes + nest.over)) * (cost(nest.value) + 1) for nest in nests)
     if sliding is None:
         split, run = _split(rows, sizes.estimate(row_work), wide if vector_row is not None else 1)
     else:
-        split, run = _split(rows[:-1], sizes.estimate(row_work * rows[-1].extent), _WINDOWS)
+        split, run = _split(rows[:-1], sizes.estimate(row_work * rows[-1].extent), 8 * windows.TOGETHER)
     task_shape = (*extents(rows[:split]), *[sizes.ceil_div(var.extent, run) for var in rows[split : split + 1]])
     task = Var(sizes.product(task_shape), "task")
     b, place = Builder(), sizes.unflatten(task, task_shape)
 
-    def row_loops(position: int, places: list[Values]) -> Iterator[tuple[list[Values], int]]:
-        """Yields the rows that are computed together, and the width of their vectors."""
+    def row_loops(position: int, places: list[Values], nests: list[Nest]) -> None:
+        """`places` has the rows that are computed together."""
         if position == len(rows):
-            yield places, 1
+            _run_all(nests, [_Row(b, values, 1, lanes) for values in places])
             return
         var = rows[position]
         start = place[-1] * run if position == split and task_shape[-1] != 1 else 0
@@ -61,20 +59,15 @@ def schedule_rows(passes: RowPasses, target: Target) -> Kernel:
         if var is vector_row:
             unit = next(unit for unit in (wide, lanes, 1) if var.extent % unit == 0)  # Known to leave no tail.
             for i, width in vector_steps(b, count // unit * unit if start != 0 else count, wide, lanes):
-                yield [values | {var: start + i} for values in places], width
-            return
-        for together in (_WINDOWS, 1) if var is sliding else (1,):
-            steps = count // together
-            for i in b.loop(steps):
-                yield from row_loops(
-                    position + 1, [places[0] | {var: start + i * together + n} for n in range(together)]
-                )
-            start, count = start + steps * together, count - steps * together
+                _run_all(nests, [_Row(b, values | {var: start + i}, width, 1) for values in places])
+        elif var is sliding:
+            for positions, simplified in windows.slide(b, var, start, count, nests):
+                row_loops(position + 1, [places[0] | {var: i} for i in positions], simplified)
+        else:
+            for i in b.loop(count):
+                row_loops(position + 1, [places[0] | {var: start + i}], nests)
 
-    for places, width in row_loops(min(split, len(rows)), [dict(zip(rows[:split], place))]):
-        together = [_Row(b, values, width, lanes if vector_row is None else 1) for values in places]
-        for nest in nests:
-            _run(nest, together)
+    row_loops(min(split, len(rows)), [dict(zip(rows[:split], place))], nests)
     return Kernel(task, b.block, sizes.product(extents(rows)) * row_work * WORK_OF_AN_INSTRUCTION)
 
 
@@ -151,6 +144,11 @@ class _Row:
         return self.widened[buffer][expr.indices[0] * self.width + sizes.lane(self.width)]
 
 
+def _run_all(nests: list[Nest], rows: list[_Row]) -> None:
+    for nest in nests:
+        _run(nest, rows)
+
+
 def _run(nest: Nest, rows: list[_Row]) -> None:
     lead = rows[0]
     candidates = (*reversed(nest.axes + nest.over), None) if lead.lanes > 1 else (None,)
@@ -178,21 +176,17 @@ def _reduce_along(nest: Nest, row: _Row, outer: Values, vector: Var | None) -> E
 def _reduce_lanewise(nest: Nest, rows: list[_Row], outer: Values, lanes: int) -> list[Expr]:
     """Each lane has a total of its own. The last loop is unrolled, so that neighbouring windows share their loads."""
     b, last = rows[0].b, nest.over[-1]
-    unrolled = isinstance(last.extent, int) and last.extent <= _MOST_UNROLLED
+    unrolled = (
+        isinstance(last.extent, int) and last.extent <= windows.MOST_TAPS and (len(rows) > 1 or not nest.over[1:])
+    )
     points: list[Values] = [{last: n} for n in range(sizes.estimate(last.extent))] if unrolled else [{}]
     totals = [b.register(identity(nest.combiner, nest.value.dtype), lanes) for _ in rows]
     for inner, _ in rows[0].loops(nest.over[: -1 if unrolled else None], None):
-        padded: dict[Expr, Expr] = {}
-
-        def once(expr: Expr, padded: dict[Expr, Expr] = padded) -> Expr:
-            if expr.op == "when" and expr not in padded:
-                padded[expr] = b.let(expr, lanes)
-            return padded.get(expr, expr)
-
-        for (row, total), point in itertools.product(zip(rows, totals), points):
-            term = row.at(nest.value, outer | inner | point)
-            term = once(term.args[0]) * term.args[1] if term.op == "mul" else once(term)
-            b.assign(total, _combine(nest, total.value, term))
+        values = [row.at(nest.value, outer | inner) for row in rows]
+        for chosen in windows.unswitched(b, values, last if unrolled else None):
+            terms = [(Rewriter(point)(value), total) for value, total in zip(chosen, totals) for point in points]
+            for term, total in sorted(terms, key=lambda pair: windows.position(pair[0])):
+                b.assign(total, _combine(nest, total.value, term))
     return [total.value for total in totals]
 
 
@@ -200,10 +194,3 @@ def _combine(nest: Nest, total: Expr, term: Expr) -> Expr:
     if nest.combiner == "add" and term.op == "mul":
         return fma(term.args[0], term.args[1], total)
     return apply(nest.combiner, total, term)
-
-
-def _slides(nests: Sequence[Nest], var: Var) -> bool:
-    """Whether the kernel reduces small windows that move along `var`."""
-    windows = [nest for nest in nests if nest.over and sizes.estimate(nest.over[-1].extent) <= _MOST_UNROLLED]
-    reads = [(load, nest.over[-1]) for nest in windows for load in walk(nest.value) if load.op == "load"]
-    return not any(nest.axes for nest in nests) and any({var, tap} <= load.free for load, tap in reads)
