@@ -126,7 +126,7 @@ def test_scales_along_the_depth_stay_inside_the_sum(random):
 
 @pytest.mark.parametrize(("level", "kind"), [(4, "ByteContraction"), (0, "WideningContraction")])
 def test_four_bit_products_are_exact_at_full_range(cpu, random, kernels, level, kind):
-    nodes, weights, matrix = n_bits(random, 1000, 37, 32, 4, level, zero_points=True)
+    nodes, weights, matrix = n_bits(random, 1000, 37 + level, 32, 4, level, zero_points=True)
     batches = [whole_activations(random, rows, 1000) for rows in (11, 1, 2)]
     product = opened(nodes, batches[0], **weights)
     for x in batches:

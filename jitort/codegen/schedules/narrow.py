@@ -31,7 +31,8 @@ def schedule_bytes(contraction: ByteContraction, target: Target) -> Kernel:
 class _Pairs(Schedule):
     def new_tile(self, target: Target) -> Tile:
         tile = Tile(self.b, target, self.width, INT32, "dot_pairs")
-        tile.rows = target.tile_rows(len(tile.columns), spare=2)
+        halves = len(tile.columns) + 2 if "neon" in target.features else 0  # There, each half needs a register.
+        tile.rows = target.tile_rows(len(tile.columns), spare=2 + halves)
         tile.unroll = 1  # LLVM would reorder the integer sums of several steps, and run out of registers.
         return tile
 
