@@ -98,15 +98,15 @@ class Limits:
         self._fma, self._read = (Library([object_code(f(target), target)], ["loop"]) for f in (fma_loop, read_loop))
 
     def flops_per_second(self) -> float:
-        steps = 4_000_000
-        seconds = self._best_time(self._fma, vectors=1, steps=steps, passes=1, tries=12)
+        steps = 1_000_000
+        seconds = self._best_time(self._fma, vectors=1, steps=steps, passes=1, tries=50)
         return self._threads * steps * fma_chains(self._target) * _lanes(self._target) * 2 / seconds
 
     def bytes_per_second(self, working_set: int) -> float:
         """Of reading that many bytes over and over, from whichever cache or memory holds them."""
         step_bytes = self._threads * READ_STREAMS * self._target.vector_bytes
         steps = working_set // step_bytes | 1  # Odd, or the streams would compete for the same sets of the cache.
-        passes = 1 + 2**27 // (steps * step_bytes)
+        passes = 1 + 2**26 // (steps * step_bytes)
         seconds = self._best_time(self._read, READ_STREAMS * steps, steps, passes, tries=4)
         return passes * steps * step_bytes / seconds
 
@@ -115,10 +115,15 @@ class Limits:
         # Halves keep the chains clear of denormals and infinities. The spare vector is room to align in.
         buffers = [np.full((vectors + 1, _lanes(self._target)), 0.5, np.float32) for _ in range(self._threads)]
         addresses = [buffer.ctypes.data + -buffer.ctypes.data % width for buffer in buffers]
+
+        def run(address: int) -> tuple[float, float]:
+            start = time.perf_counter()
+            loop(address, steps, passes)
+            return start, time.perf_counter()
+
         times = []
         with ThreadPoolExecutor(self._threads) as pool:
             for _ in range(tries):
-                start = time.perf_counter()
-                list(pool.map(lambda address: loop(address, steps, passes), addresses))
-                times.append(time.perf_counter() - start)
+                starts, ends = zip(*pool.map(run, addresses))
+                times.append(max(ends) - min(starts))
         return min(times)

@@ -14,7 +14,7 @@ from typing import Any
 from cases import CASES
 
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-# transformers would take kernels.py, beside this file, for its optional package of that name.
+# transformers would take kernels.py, beside this file, for the package of that name, which no recipe needs.
 sys.modules["kernels"] = None  # type: ignore[assignment]
 
 
@@ -57,7 +57,8 @@ def pretrained(architecture: str, repository: str, **options: Any) -> Any:
     import torch
     import transformers
 
-    return getattr(transformers, architecture).from_pretrained(repository, dtype=torch.float32, **options)
+    load = getattr(transformers, architecture).from_pretrained
+    return load(repository, dtype=torch.float32, use_kernels=False, **options)  # Only PyTorch's own operators export.
 
 
 def export(

@@ -64,9 +64,8 @@ def conv(x: Shape, channels: int, window: int, stride: int = 1, dilation: int = 
 def conv_transposed(x: Shape, channels: int, window: int, stride: int) -> Workload:
     rank = len(x) - 2
     node = f"y = ConvTranspose<strides={[stride] * rank}, pads={[(window - stride) // 2] * 2 * rank}>(x, w)"
-    return Workload(
-        "conv", [node], {"x": x}, {"w": (x[1], channels, *[window] * rank)}, x[1] * (window / stride) ** rank
-    )
+    kernel = (x[1], channels, *[window] * rank)
+    return Workload("conv", [node], {"x": x}, {"w": kernel}, x[1] * (window / stride) ** rank)
 
 
 def attention(batch: int, heads: int, queries: int, keys: int, width: int, masked: bool = False) -> Workload:

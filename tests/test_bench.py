@@ -50,7 +50,7 @@ def test_an_unknown_name_is_refused():
 
 def test_different_outputs_get_no_time(bench, tmp_path):
     path = tmp_path / "random.onnx"
-    onnx.save(model("g (float[64] x) => (float[64] y) { y = RandomNormalLike<seed = 1.0>(x) }"), path)
+    onnx.save(model("(float[64] x) => (float[64] y) { y = RandomNormalLike<seed = 1.0>(x) }"), path)
     with closing(bench("engines").Comparison(["jitort"], threads=1, rounds=1, burst_seconds=0)) as comparison:
         results = comparison.measure(path, {"x": np.zeros(64, np.float32)}, 1e-4)
     assert "ms" in results["onnxruntime"]
