@@ -22,6 +22,7 @@ from jitort.lower.buffers import assign_buffers, owned_results
 from jitort.lower.fusion import fuse
 from jitort.lower.layout import choose_orders
 from jitort.lower.stage import LoweredStage, lower_stage, supported
+from jitort.lower.tiling import tile_together
 
 
 class Compiler:
@@ -42,6 +43,7 @@ class Compiler:
         fusion = fuse(results, self.settings.fuse)
         orders = choose_orders(fusion, results)  # After fusion, which decides what is stored at all.
         flow = assign_buffers(lowered, results, fusion, orders)
+        flow = tile_together(flow, self.target) if self.settings.fuse else flow
         boundary = lowered.boundary
         stage = Stage(
             **write_script(flow, self.target, store, boundary.guards.hint, _dump),

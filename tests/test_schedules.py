@@ -72,6 +72,24 @@ def test_transposed_convolution(attributes, x, w):
     agrees(f"y = ConvTranspose<{attributes}>(x, w)", dict(x=rand(*x)), w=rand(*w))
 
 
+def test_depthwise_and_pointwise_take_turns():
+    nodes = "d = Conv<group=24, pads=[1,1,1,1]>(x, w)  r = Relu(d)  p = Conv(r, u)  y = Add(p, x)"
+    feeds, weights = dict(x=rand(2, 24, 130, 61)), dict(w=rand(24, 1, 3, 3), u=rand(24, 24, 1, 1))
+    agrees(nodes, feeds, atol=1e-4, **weights)
+    opened = session(model_for(nodes, feeds, **weights))
+    opened.run(None, feeds)
+    assert opened.cache_info().kernels == 1
+
+
+def test_activation_joins_the_winograd_transform():
+    nodes = "l = LeakyRelu(x)  c = Conv<pads=[1,1]>(l, w)  y = Add(c, x)"
+    feeds, w = dict(x=rand(1, 64, 200)), rand(64, 64, 3) / 8
+    agrees(nodes, feeds, atol=1e-4, w=w)
+    opened = session(model_for(nodes, feeds, w=w))
+    opened.run(None, feeds)
+    assert opened.cache_info().kernels == 1
+
+
 def attention_feeds(queries, keys):
     mask = np.where(rand(2, 1, queries, keys) > 1, -np.inf, 0).astype(np.float32)
     mask[0, :, :, : keys - 1] = -np.inf  # Whole blocks of keys are hidden before the first that counts.

@@ -16,26 +16,39 @@ from jitort.codegen.schedules.winograd import schedule_winograd
 from jitort.codegen.ssa import Value
 from jitort.ir import abi, loops, sizes
 from jitort.ir.dtypes import INT64, UINT8
+from jitort.ir.expr import Rewriter
 from jitort.ir.fused import (
     Attention,
     ByteContraction,
     Contraction,
     Fused,
+    InTurn,
     PairContraction,
     RowPasses,
     WideningContraction,
     Winograd,
+    extents,
 )
-from jitort.ir.loops import Buffer, Kernel, Store
+from jitort.ir.loops import Block, Buffer, For, Kernel, Store
 from jitort.ir.printer import Printer
 from jitort.ir.program import Routine
-from jitort.ir.sizes import Size
+from jitort.ir.sizes import Size, Var
 from jitort.ir.target import Target
 from jitort.ir.verifier import verify
 
 Dump = Callable[[str, Callable[[], str]], None]  # takes a file's name, and how to make its text
 
+
+def _schedule_in_turn(fused: InTurn, target: Target) -> Kernel:
+    slabs = extents(fused.outer)
+    task, parts = Var(sizes.product(slabs), "slab"), [_SCHEDULES[type(each)](each, target) for each in fused.kernels]
+    body: Block = [For(part.task, part.task.extent, part.body) for part in parts]
+    body = loops.rewrite_block(body, Rewriter(dict(zip(fused.outer, sizes.unflatten(task, slabs)))))
+    return Kernel(task, body, task.extent * sum(part.work for part in parts))
+
+
 _SCHEDULES: dict[type, Callable[[Any, Target], Kernel]] = {
+    InTurn: _schedule_in_turn,
     RowPasses: schedule_rows,
     Contraction: schedule_contraction,
     PairContraction: schedule_pairs,

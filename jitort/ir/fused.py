@@ -137,7 +137,15 @@ class Winograd:
     epilogue: Epilogue
 
 
-Fused: TypeAlias = RowPasses | Contraction | Attention | Winograd | Kernel  # A Kernel has its loops already.
+@dataclass(frozen=True, eq=False)
+class InTurn:
+    """For each value of `outer`, one kernel after the other. They pass their values on in scratch memory."""
+
+    outer: tuple[Var, ...]
+    kernels: tuple[Fused, ...]
+
+
+Fused: TypeAlias = InTurn | RowPasses | Contraction | Attention | Winograd | Kernel
 
 
 @dataclass(frozen=True, eq=False)

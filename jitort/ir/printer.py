@@ -12,7 +12,7 @@ from typing import Any
 
 from jitort.ir import loops, sizes
 from jitort.ir.expr import Complaint, Expr
-from jitort.ir.fused import Fused
+from jitort.ir.fused import Epilogue, Fused
 from jitort.ir.loops import Assign, Block, Buffer, For, If, Kernel, Prefetch, Register, Store, While
 from jitort.ir.sizes import Atom, Data, Lane, Size, Symbol, Symbolic, Var
 
@@ -20,7 +20,7 @@ _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|",
 
 
 class Printer:
-    def __init__(self, kernel: Fused) -> None:
+    def __init__(self, kernel: Fused | Epilogue) -> None:
         self.buffers: list[Buffer] = []
         self.parameters: list[Atom] = []  # symbols, and the counters of loops around the kernel
         self.complaints: list[Complaint] = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -53,8 +54,8 @@ def assign_buffers(stage: LoweredStage, results: Results, fusion: Fusion, orders
 class _Resolver(Rewriter):
     """Replaces each read by what is inlined for it, or by a load."""
 
-    def __init__(self, assignment: _Assignment, inlined: dict[Expr, Expr], values: dict[Var, Size]) -> None:
-        super().__init__(values, lambda expr: assignment.load(expr) if expr.op == "read" else None)
+    def __init__(self, load: Callable[[Expr], Expr], inlined: dict[Expr, Expr], values: dict[Var, Size]) -> None:
+        super().__init__(values, lambda expr: load(expr) if expr.op == "read" else None)
         self.inlined = inlined
 
     def __call__(self, expr: Expr) -> Expr:
@@ -120,7 +121,7 @@ class _Assignment:
     def kernel(self, group: Group) -> Fused:
         if isinstance(group.root, Called):
             kernel = group.root.kernel
-            return Kernel(kernel.task, rewrite_block(kernel.body, _Resolver(self, {}, {})), kernel.work)
+            return Kernel(kernel.task, rewrite_block(kernel.body, _Resolver(self.load, {}, {})), kernel.work)
         if group.anchor:
             return self.tiled(group.parts[0], group.anchor)
         rows = tuple(var for var in self.axes(group.parts[0]) if group.rows is None or var in group.rows)
@@ -131,11 +132,12 @@ class _Assignment:
     def nest(self, part: Part, rows: tuple[Var, ...]) -> Nest:
         assert isinstance(part.tensor, Computed)
         axes = tuple(var for var in self.axes(part) if var not in rows)
-        value = _Resolver(self, part.inlined, {})(part.value)
+        value = _Resolver(self.load, part.inlined, {})(part.value)
         return Nest(self.target(part), axes, value, part.tensor.combiner, part.over)
 
     def tiled(self, part: Part, anchor: Anchor) -> Fused:
         total = Register(anchor.product.dtype)
-        resolve = _Resolver(self, part.inlined | {anchor.read: total.value}, anchor.root_index)
-        load = Rewriter({}, lambda expr: self.place(expr.subject)[expr.indices] if expr.op == "read" else None)
+        resolve = _Resolver(self.load, part.inlined | {anchor.read: total.value}, anchor.root_index)
+        inlined = anchor.prologue.inlined if anchor.prologue else {}
+        load = _Resolver(lambda read: self.place(read.subject)[read.indices], inlined, {})
         return anchor.product.kernel(load, Epilogue(total, resolve(self.target(part)), resolve(part.value)))

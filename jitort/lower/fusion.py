@@ -16,13 +16,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from jitort.ir import sizes
-from jitort.ir.expr import Expr, walk
+from jitort.ir.expr import Expr, cost, walk
 from jitort.ir.sizes import Atom, Compound, Shape, Size, Var
 from jitort.lower import folding
 from jitort.lower.contraction.product import Tiled
 from jitort.lower.tensor import Computed, Tensor, variables
 
 _LARGEST_PART = 100  # expressions; it bounds compile time, and the depth of every recursion over an expression
+_DEAREST_PROLOGUE = 6  # instructions; overlapping tiles repeat them
 _MOST_LOCALS = 16
 _LARGEST_ROW = 1 << 17  # elements; more would leave the cache between two passes
 
@@ -60,6 +61,7 @@ class Anchor:
     product: Tiled
     read: Expr
     root_index: dict[Var, Size]  # the root's variables in terms of the product's
+    prologue: Part | None = None
 
 
 @dataclass(frozen=True)
@@ -151,8 +153,7 @@ class _Fuser:
         self.fusion.groups.append(group)
         if isinstance(tensor, Tiled):
             group.parts.append(Part(group, tensor, tensor.axes, tensor[tensor.axes]))
-            group.anchor = Anchor(tensor, tensor[tensor.axes], {})
-            self.need_in_memory(tensor.sources)
+            self.attach(group, tensor, tensor[tensor.axes], {})
         else:
             group.parts.append(Part(group, tensor, tensor.axes, tensor.body, tensor.over))
             self.add_reads(group.parts[0], tensor.body)
@@ -169,6 +170,9 @@ class _Fuser:
                 return "each element is read many times"
             if any(_divides_loop(index) for index in use.read.indices):
                 return "it is read through a reshape that would divide in the inner loop"
+            is_prologue = use.part.group.anchor is not None and use.part is use.part.group.anchor.prologue
+            if is_prologue and (cost(tensor.body) > _DEAREST_PROLOGUE or not set(tensor.sources) <= self.uses.keys()):
+                return "it is better computed where its operands are"
             if len(use.part.seen) + weight > _LARGEST_PART:
                 return "the kernel is large enough"
         for use in uses:
@@ -186,10 +190,17 @@ class _Fuser:
         root_index = _invert(read.indices, product.axes, product.shape, part.variables)
         if root_index is None:
             return "its reader does not take each element exactly once"
-        part.group.anchor = Anchor(product, read, root_index)
         part.group.members.append(product)
-        self.need_in_memory(product.sources)
+        self.attach(part.group, product, read, root_index)
         return ""
+
+    def attach(self, group: Group, product: Tiled, read: Expr, root_index: dict[Var, Size]) -> None:
+        operands, prologue = list(product.sources), None
+        if (copied := product.copied) is not None:
+            operands.remove(copied.subject)
+            self.add_reads(prologue := Part(group, product, copied.indices, copied), copied)
+        group.anchor = Anchor(product, read, root_index, prologue)
+        self.need_in_memory(operands)
 
     def make_local(self, tensor: Computed, uses: list[Use]) -> str:
         groups = {use.part.group for use in uses}

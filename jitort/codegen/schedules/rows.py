@@ -10,7 +10,7 @@ Vectors run either along each nest's own loops (softmax over a contiguous axis) 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 from jitort.codegen.schedules import windows
@@ -30,9 +30,9 @@ Values = dict[Var, Size]
 
 def schedule_rows(passes: RowPasses, target: Target) -> Kernel:
     rows, nests = _merged(passes)
-    lanes = target.lanes(FLOAT32)
+    lanes, local = target.lanes(FLOAT32), {nest.target.subject for nest in nests[:-1]}
     along = sum(min(_price(nest, var, lanes) for var in (None, *nest.axes, *nest.over)) for nest in nests)
-    prices = {var: sum(_price(nest, var, lanes, across_rows=True) for nest in nests) for var in reversed(rows)}
+    prices = {var: sum(_price(nest, var, lanes, local) for nest in nests) for var in reversed(rows)}
     vector_row = min(prices, key=prices.__getitem__) if prices and min(prices.values()) < along else None
     if vector_row is not None:
         rows = (*[var for var in rows if var is not vector_row], vector_row)
@@ -51,7 +51,7 @@ def schedule_rows(passes: RowPasses, target: Target) -> Kernel:
     def row_loops(position: int, places: list[Values], nests: list[Nest]) -> None:
         """`places` has the rows that are computed together."""
         if position == len(rows):
-            _run_all(nests, [_Row(b, values, 1, lanes) for values in places])
+            _run_all(nests, [_Row(b, local, values, 1, lanes) for values in places])
             return
         var = rows[position]
         start = place[-1] * run if position == split and task_shape[-1] != 1 else 0
@@ -59,7 +59,7 @@ def schedule_rows(passes: RowPasses, target: Target) -> Kernel:
         if var is vector_row:
             unit = next(unit for unit in (wide, lanes, 1) if var.extent % unit == 0)  # Known to leave no tail.
             for i, width in vector_steps(b, count // unit * unit if start != 0 else count, wide, lanes):
-                _run_all(nests, [_Row(b, values | {var: start + i}, width, 1) for values in places])
+                _run_all(nests, [_Row(b, local, values | {var: start + i}, width, 1) for values in places])
         elif var is sliding:
             for positions, simplified in windows.slide(b, var, start, count, nests):
                 row_loops(position + 1, [places[0] | {var: i} for i in positions], simplified)
@@ -82,7 +82,7 @@ def _merged(passes: RowPasses) -> tuple[tuple[Var, ...], list[Nest]]:
     return rows, nests
 
 
-def _price(nest: Nest, var: Var | None, lanes: int, across_rows: bool = False) -> float:
+def _price(nest: Nest, var: Var | None, lanes: int, interleaved: Container[Buffer] = ()) -> float:
     """About how long one row of the nest takes with vectors along `var`."""
     trips = max(sizes.estimate(sizes.product(extents(nest.axes + nest.over))), 1)
     if var is None:
@@ -90,7 +90,7 @@ def _price(nest: Nest, var: Var | None, lanes: int, across_rows: bool = False) -
     scattered = sum(
         sizes.stride(sizes.substitute(expr.indices[0], {var: Var(1 << 20) * lanes + lane}), lane) not in (0, 1)
         for expr in walk(nest.value, nest.target)
-        if expr.op == "load" and not (across_rows and expr.subject.scratch) and var in expr.free
+        if expr.op == "load" and expr.subject not in interleaved and var in expr.free
         for lane in [Var(lanes)]
     )
     extent = max(sizes.estimate(var.extent), 1)
@@ -109,8 +109,8 @@ def _split(rows: Sequence[Var], row_work: int, multiple: int) -> tuple[int, int]
 class _Row:
     """One row, or `width` rows side by side. Its own loops may take `lanes` at a time."""
 
-    def __init__(self, b: Builder, values: Values, width: int, lanes: int) -> None:
-        self.b, self.values, self.width, self.lanes = b, values, width, lanes
+    def __init__(self, b: Builder, local: Container[Buffer], values: Values, width: int, lanes: int) -> None:
+        self.b, self.local, self.values, self.width, self.lanes = b, local, values, width, lanes
         self.scalars: dict[Buffer, Expr] = {}  # A local without axes stays in a register.
         self.widened: dict[Buffer, Buffer] = {}
 
@@ -118,7 +118,7 @@ class _Row:
         return Rewriter(self.values | inner, self._local)(expr)
 
     def put(self, nest: Nest, inner: Values, result: Expr) -> None:
-        if nest.target.subject.scratch and not nest.axes:
+        if nest.target.subject in self.local and not nest.axes:
             self.scalars[nest.target.subject] = self.b.let(result, self.width)
         else:
             self.b.store(self.at(nest.target, inner), result)
@@ -134,7 +134,7 @@ class _Row:
                 yield from ((inner | {vector: i}, width) for i, width in steps)
 
     def _local(self, expr: Expr) -> Expr | None:
-        if expr.op != "load" or not expr.subject.scratch:
+        if expr.op != "load" or expr.subject not in self.local:
             return None
         buffer = expr.subject
         if buffer in self.scalars:

@@ -38,6 +38,8 @@ class Sum:
 class Tiled(Tensor):
     """A tensor whose kernel reads `operands` from memory, writes along `column`, and takes any epilogue."""
 
+    copied: Expr | None = None  # an operand that the kernel copies anyway, so that cheap work can join that copy
+
     def __init__(self, axes: Shape, column: Var, bound: Iterable[Var], operands: Iterable[Expr]) -> None:
         operands = tuple(operands)
         shape = [axis.extent if isinstance(axis, Var) else 1 for axis in axes]

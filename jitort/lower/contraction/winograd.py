@@ -39,7 +39,7 @@ class Winograd(Tiled):
         outputs, inputs, point = tuple(map(Var, window.outputs)), tuple(map(Var, x.shape[2:])), Var(weights.shape[0])
         width = target.panel_width(column.extent, FLOAT32)
         self.channel, self.point, self.batch = channel, point, tuple(var for var in [item] if isinstance(var, Var))
-        self.image = loadable(x[item, channel, *inputs], (*self.batch, *inputs, channel))
+        self.image = self.copied = loadable(x[item, channel, *inputs], (*self.batch, *inputs, channel))
         self.weights = in_panels(weights[point, channel, column], (), (point, channel), column, width)
         self.spatial = tuple(
             fused.WinogradAxis(output, source, before, dilation, transform[0], transform[2])
