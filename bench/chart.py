@@ -60,7 +60,7 @@ def chart(reports: list[Report]) -> str:
         text(12, 22, "Speedup of jitort over the faster peer", 'font-size="14" font-weight="bold"'),
     ]
     for n, report in enumerate(reports):
-        x = LEFT + 100 * n
+        x = LEFT + 100.0 * n
         shapes += [box(x, 35, BAR, BAR, COLOURS[n]), text(x + BAR + 5, 45, threads_label(report))]
     for tick in sorted({1, *range(0, longest + 1, math.ceil(longest / 8))}):
         x = LEFT + tick * unit

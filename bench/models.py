@@ -24,7 +24,7 @@ def gather(names: list[str], folder: Path) -> dict[str, Path]:
         try:
             paths[name] = obtain(CASES[name].model, folder)
         except ModuleNotFoundError as error:
-            print(f"Skipping {name}: {error}. Making its model needs the extras `bench` and `export`.")
+            print(f"Skipping {name}, whose model is made with the extras `bench` and `export`: {error}")
     return paths
 
 
