@@ -7,7 +7,7 @@ from functools import partial, reduce
 from typing import Any
 
 from jitort.codegen import arithmetic, dots, maths
-from jitort.codegen.ssa import Bindings, Function, Value, element_type, literal, literals, mangled, vector_type
+from jitort.codegen.ssa import ALWAYS, Bindings, Function, Value, element_type, literal, literals, mangled, vector_type
 from jitort.ir import loops, sizes
 from jitort.ir.dtypes import BOOL, FLOAT32
 from jitort.ir.expr import Complaint, Expr, walk
@@ -79,7 +79,10 @@ class Emitter:
             final[var] = self.f.effect(f"add nsw {current[var]}, 1", "i64")
             return self.f.binary("icmp ne", final[var], end), final
 
-        self.bound |= self.f.loop(self.f.binary("icmp slt", start, end), self.assigned(body) | {var: start}, trip)
+        certain = start.name.isdigit() and end.name.isdigit() and int(start.name) < int(end.name)
+        self.bound |= self.f.loop(
+            ALWAYS if certain else self.f.binary("icmp slt", start, end), self.assigned(body) | {var: start}, trip
+        )
         del self.bound[var]
 
     def repeat(self, loop: While) -> None:

@@ -48,6 +48,9 @@ def literals(numbers: Sequence[int], element: str) -> Value:
     return Value(f"<{', '.join(f'{element} {number}' for number in numbers)}>", element, len(numbers))
 
 
+ALWAYS = literal(1, "i1")
+
+
 @dataclass
 class _Scope:
     before_loop: bool = False  # Runs just before a loop's first trip; the next scope is that loop's body.
@@ -165,9 +168,11 @@ class Function:
             for key, value in current.items()
         ]
         after = self.label = self._new_label()
-        self.write(f"br {test}, label %{entry}, label %{after}")
+        self.write(f"br label %{entry}" if test == ALWAYS else f"br {test}, label %{entry}, label %{after}")
         self.scopes[-1].lines += [f"{entry}:", *before, f"br label %{head}", f"{head}:", *phis, *body]
         self.scopes[-1].lines += [f"br {again}, label %{head}, label %{after}", f"{after}:"]
+        if test == ALWAYS:
+            return {key: self._join((final[key], latch)) for key in initial}
         return {key: self._join((value, origin), (final[key], latch)) for key, value in initial.items()}
 
     def return_unless(self, test: Value, status: int) -> None:
