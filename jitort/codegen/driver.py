@@ -89,7 +89,9 @@ class _Memory:
 def build_driver(target: Target) -> Routine:
     functions = [_function(abi.DRIVE, _drive, 6), _function(abi.SERVE, _serve, 2)]
     declarations = {name: text for _, declared in functions for name, text in declared.items()}
-    text = machine.module_text([*[text for text, _ in functions], _FLUSH[target.architecture]], declarations.values(), target)
+    text = machine.module_text(
+        [*[text for text, _ in functions], _FLUSH[target.architecture]], declarations.values(), target
+    )
     return Routine(machine.object_code(text, target))
 
 
