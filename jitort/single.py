@@ -112,7 +112,7 @@ def _output_count(definition: defs.OpSchema | None, inputs: Sequence[Any], attri
 
 
 def _attribute(name: str, value: Any, definition: defs.OpSchema | None) -> AttributeProto:
-    declared = definition.attributes.get(name) if definition else None
+    declared: Any = definition.attributes.get(name) if definition else None
     expected: Any = int(declared.type) if declared else None
     if isinstance(value, np.dtype | type):
         value = helper.np_dtype_to_tensor_dtype(np.dtype(value))
