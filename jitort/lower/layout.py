@@ -56,6 +56,7 @@ def _ending_with(order: Order, axes: list[int]) -> Order:
 def _inherited(tensor: Computed, orders: dict[Tensor, Order]) -> Order:
     own = {axis for axis in tensor.axes if isinstance(axis, Var)}
     reads = [expr for expr in walk(tensor.body) if expr.op == "read" and not expr.subject.is_constant]
+    reads = [read for read in reads if read.subject in orders]  # Inlining may have simplified the others away.
     if not reads:
         return tuple(range(tensor.rank))
     chief = max(reads, key=lambda read: (len(read.free & own), read.subject.serial))
