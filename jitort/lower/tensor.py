@@ -229,7 +229,7 @@ class Computed(Tensor):
     def is_view(self) -> bool:
         if self.pinned or self.over or self.body.op not in ("read", "const", "index"):
             return False
-        return all(_nesting(index) <= _DEEPEST_VIEW for index in self.body.indices)
+        return all(_nesting(index) <= _DEEPEST_VIEW and not _is_clamped(index) for index in self.body.indices)
 
     def element(self, index: Shape) -> Expr:
         if not self.is_view:
@@ -327,6 +327,12 @@ def _nesting(size: Size) -> float:
         if isinstance(atom, Data | Compound)
     ]
     return max(depths, default=0)
+
+
+def _is_clamped(index: Size) -> bool:
+    """Whether it folds back or stops at an edge, as some padding does. No product should read through that."""
+    extremes = [atom for atom in sizes.atoms(index) if isinstance(atom, Compound) and atom.op != "//"]
+    return any(isinstance(atom, Var) for extreme in extremes for atom in extreme.free)
 
 
 def _matching_runs(old: Shape, new: Shape) -> Iterable[tuple[slice, slice]]:

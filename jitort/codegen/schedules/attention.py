@@ -49,7 +49,10 @@ class _Schedule:
     def __init__(self, a: Attention, target: Target) -> None:
         self.a, self.b = a, Builder()
         self.query_count = sizes.product(extents(a.rows))
-        self.width = min(target.panel_width(self.query_count, FLOAT32), 3 * target.lanes(FLOAT32))
+        # Three vectors give the exponentials more to overlap, if the queries fill them.
+        wide = 3 * target.lanes(FLOAT32)
+        fills = isinstance(self.query_count, int) and -self.query_count % wide <= self.query_count // 50
+        self.width = wide if fills else min(target.panel_width(self.query_count, FLOAT32), wide)
         self.tile = Tile(self.b, target, self.width, FLOAT32)
         self.lanes, self.features = self.tile.lanes, a.column.extent
 

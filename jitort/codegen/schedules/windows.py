@@ -30,7 +30,8 @@ def slides(nests: Sequence[Nest], var: Var) -> bool:
 
 def slide(b: Builder, var: Var, start: Size, count: Size, nests: list[Nest]) -> Iterator[tuple[list[Size], list[Nest]]]:
     """Loops over `count` positions from `start`. Yields those to compute together, and the nests to do it with."""
-    low, high, inner = start, start + count, []
+    low: Size = start
+    high, inner = start + count, []
     for nest in nests:
         tests = {test: margins for test in walk(nest.value) if (margins := _margins(test, var, nest))}
         for step, rest in (margin for margins in tests.values() for margin in margins):
@@ -41,8 +42,8 @@ def slide(b: Builder, var: Var, start: Size, count: Size, nests: list[Nest]) -> 
     for step in b.loop(ceil_div(inside, TOGETHER)):
         first = low + named(b, least(step * TOGETHER, inside - TOGETHER))  # The last may repeat a few windows.
         yield [first + n for n in range(TOGETHER)], inner
-    for n in b.loop(count - inside):
-        yield [as_index(b.let(where(start + n < low, start + n, start + n + inside)))], nests
+    for i in b.loop(count - inside):
+        yield [as_index(b.let(where(start + i < low, start + i, start + i + inside)))], nests
 
 
 def _margins(test: Expr, var: Var, nest: Nest) -> list[tuple[int, Size]]:
