@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,18 @@ from jitort.lower.stage import LoweredStage, lower_stage, supported
 from jitort.lower.tiling import tile_together
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Nearly all that a compilation makes lives until it ends, so looking for garbage is a tenth of its time lost."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Compiler:
     def __init__(
         self,
@@ -37,6 +51,7 @@ class Compiler:
         self.model = read_model(source, is_supported, replacements=replacements or {})
         self.signature = self.model.signature
 
+    @_without_collections()
     def stage(self, entry: Entry, values: Mapping[str, Any], store: Store) -> Stage:
         lowered = lower_stage(self.model, entry, values, self.settings)
         results = owned_results(lowered)

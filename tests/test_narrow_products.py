@@ -216,5 +216,7 @@ def test_each_target_gets_its_own_instructions(random, kernels, name, instructio
 
 def compile_for(name, proto, feeds):
     compiler = Compiler(proto.SerializeToString(), Settings(name))
-    store = SimpleNamespace(offer_kernel=lambda _, make: make(), offer_weight=lambda *_: None)
+    store = SimpleNamespace(
+        recall_kernel=lambda _: None, offer_kernel=lambda _, make: make(), offer_weight=lambda *_: None
+    )
     compiler.stage(Entry(compiler.signature.inputs, tuple(output.name for output in proto.graph.output)), feeds, store)

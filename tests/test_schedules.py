@@ -1,5 +1,6 @@
 """Products, convolutions and attention against onnxruntime, with sizes around the tiles, on every kind of target."""
 
+from collections import OrderedDict
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from jitort.compiler import Compiler, build_driver
 from jitort.ir.program import Entry, Settings
 from jitort.ir.target import TARGETS
 from jitort.runtime.machine import runnable_targets
+from jitort.runtime.store import MemoryStore
 
 BASELINE, *_, BEST = [*runnable_targets(), *runnable_targets()[-1:]]
 ATTENTION = """t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  c = Mul(s, scale)  m = Add(c, mask)
@@ -142,19 +144,12 @@ def test_threads_change_no_bit():
     assert len({b"".join(array.tobytes() for array in arrays) for arrays in results}) == 1
 
 
-class _Discard:
-    def offer_kernel(self, key, make):
-        return make()
-
-    def offer_weight(self, key, make):
-        pass
-
-
 @pytest.mark.parametrize(("name", "instruction"), [("icelake", "zmm"), ("haswell", "ymm"), ("armv8", "fmla")])
 def test_every_family_of_targets_compiles(name, instruction, monkeypatch, tmp_path):
+    monkeypatch.setattr("jitort.runtime.store._shared_kernels", OrderedDict())  # What is recalled is not dumped.
     monkeypatch.setenv("JITORT_DUMP", str(tmp_path))
     compiler = Compiler(attention_model().SerializeToString(), Settings(name))
-    compiler.stage(Entry(compiler.signature.inputs, ("y",)), attention_feeds(5, 7), _Discard())
+    compiler.stage(Entry(compiler.signature.inputs, ("y",)), attention_feeds(5, 7), MemoryStore())
     assert {path.suffix for path in tmp_path.iterdir()} == {".graph", ".loops", ".ll", ".s"}
     assert instruction in next(tmp_path.glob("*.s")).read_text()
     assert build_driver(name).code

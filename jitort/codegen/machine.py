@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -17,12 +18,25 @@ def module_text(functions: Iterable[str], declarations: Iterable[str], target: T
     return "\n\n".join([*functions, "\n".join(declarations), attributes]) + "\n"
 
 
-def object_code(text: str, target: Target) -> bytes:
-    return _machine(target).emit_object(_parse(text, target))
+def object_code(text: str, target: Target, thorough: bool = True) -> bytes:
+    with _effort(thorough):
+        return _machine(target).emit_object(_parse(text, target))
 
 
-def assembly(text: str, target: Target) -> str:
-    return _machine(target).emit_assembly(_parse(text, target))
+def assembly(text: str, target: Target, thorough: bool = True) -> str:
+    with _effort(thorough):
+        return _machine(target).emit_assembly(_parse(text, target))
+
+
+@contextmanager
+def _effort(thorough: bool) -> Iterator[None]:
+    """Loop strength reduction takes half of LLVM's time. Its switch is global, so LLVM's other users must wait."""
+    with llvm.ffi.lib._lock:
+        llvm.set_option("jitort", f"-disable-lsr={int(not thorough)}")
+        try:
+            yield
+        finally:
+            llvm.set_option("jitort", "-disable-lsr=0")
 
 
 def _parse(text: str, target: Target) -> llvm.ModuleRef:

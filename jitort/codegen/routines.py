@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any, Self
+
+import xxhash
 
 from jitort.codegen import machine
 from jitort.codegen.emitter import Emitter
@@ -29,9 +34,9 @@ from jitort.ir.fused import (
     Winograd,
     extents,
 )
-from jitort.ir.loops import Block, Buffer, For, Kernel, Store
+from jitort.ir.loops import Block, Buffer, For, Kernel
 from jitort.ir.printer import Printer
-from jitort.ir.program import Routine
+from jitort.ir.program import Routine, Store
 from jitort.ir.sizes import Size, Var
 from jitort.ir.target import Target
 from jitort.ir.verifier import verify
@@ -60,24 +65,53 @@ _SCHEDULES: dict[type, Callable[[Any, Target], Kernel]] = {
 }
 
 
-def compile_routine(key: str, fused: Fused, printed: Printer, target: Target, dump: Dump) -> Routine:
-    """The function's arguments are the buffers and sizes of `printed`, and then the number of threads."""
-    kernel = _SCHEDULES[type(fused)](fused, target)
-    dump(f"k{key}.loops", lambda: f"{printed.text}\n# scheduled\n\n{Printer(kernel).text}")
-    parameters = [*printed.parameters, THREADS]
-    verify(kernel, parameters)
-    text, scratch = _emit(f"k{key}", kernel, printed, target)
-    dump(f"k{key}.ll", lambda: text)
-    dump(f"k{key}.s", lambda: machine.assembly(text, target))
-    formulas = [
-        sizes.spell(size, lambda atom: f"{{{parameters.index(atom)}}}")
-        for size in (kernel.task.extent, kernel.work, scratch)
-    ]
-    return Routine(machine.object_code(text, target), *formulas)
+class Foundry:
+    """Makes the kernels that a store lacks. LLVM works on them in another thread, while the next ones are written."""
+
+    def __init__(self, target: Target, store: Store, dump: Dump) -> None:
+        self.target, self.store, self.dump = target, store, dump
+        self._drafts: dict[str, tuple[Routine, Future[bytes]]] = {}
+
+    def __enter__(self) -> Self:
+        self._llvm, self._switch_interval = ThreadPoolExecutor(1, "jitort-llvm"), sys.getswitchinterval()
+        sys.setswitchinterval(2e-4)  # llvmlite needs the GIL a dozen times for a kernel, and would wait 5 ms for each.
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        try:
+            for key, (draft, code) in () if failure else self._drafts.items():
+                self.store.offer_kernel(key, partial(draft._replace, code=code.result()))
+        finally:
+            self._llvm.shutdown(cancel_futures=True)
+            sys.setswitchinterval(self._switch_interval)
+
+    def order(self, fused: Fused, printed: Printer) -> tuple[str, Routine]:
+        """The kernel's key and formulas. Its arguments are the buffers and sizes of `printed`, then the threads."""
+        key = xxhash.xxh3_128_hexdigest(f"{self.target.name}\n{printed.text}".encode())
+        if key not in self._drafts:
+            if routine := self.store.recall_kernel(key):
+                return key, routine
+            self._drafts[key] = self._draft(key, fused, printed)
+        return key, self._drafts[key][0]
+
+    def _draft(self, key: str, fused: Fused, printed: Printer) -> tuple[Routine, Future[bytes]]:
+        kernel = _SCHEDULES[type(fused)](fused, self.target)
+        self.dump(f"k{key}.loops", lambda: f"{printed.text}\n# scheduled\n\n{Printer(kernel).text}")
+        parameters = [*printed.parameters, THREADS]
+        verify(kernel, parameters)
+        text, scratch = _emit(f"k{key}", kernel, printed, self.target)
+        thorough = not isinstance(fused, RowPasses)  # They wait for memory, and not for their address arithmetic.
+        self.dump(f"k{key}.ll", lambda: text)
+        self.dump(f"k{key}.s", lambda: machine.assembly(text, self.target, thorough))
+        formulas = [
+            sizes.spell(size, lambda atom: f"{{{parameters.index(atom)}}}")
+            for size in (kernel.task.extent, kernel.work, scratch)
+        ]
+        return Routine(b"", *formulas), self._llvm.submit(machine.object_code, text, self.target, thorough)
 
 
 def _emit(name: str, kernel: Kernel, printed: Printer, target: Target) -> tuple[str, Size]:
-    stores = [statement for statement in loops.statements(kernel.body) if isinstance(statement, Store)]
+    stores = [statement for statement in loops.statements(kernel.body) if isinstance(statement, loops.Store)]
     written = dict.fromkeys(store.target.subject for store in stores)
     emitter = Emitter(written, printed.complaints, target)
     words, scratch = Buffer(INT64, 0), Buffer(UINT8, 0)

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-import xxhash
-
 from jitort.codegen import arena
-from jitort.codegen.routines import Dump, compile_routine
+from jitort.codegen.routines import Dump, Foundry
 from jitort.ir import sizes
 from jitort.ir.fused import Dataflow, Launch, Repetition, Step
 from jitort.ir.loops import Buffer
@@ -34,8 +31,9 @@ def formula(size: Size) -> Formula:
 
 def write_script(flow: Dataflow, target: Target, store: Store, typical: Callable[[Size], int], dump: Dump) -> dict:
     """The fields of a `Stage` that describe its native call."""
-    writer = _Writer(flow, target, store, dump)
-    writer.steps(flow.steps)
+    with Foundry(target, store, dump) as foundry:
+        writer = _Writer(flow, foundry)
+        writer.steps(flow.steps)
     return writer.fields(typical)
 
 
@@ -44,8 +42,8 @@ def _largest(formulas: Iterable[Formula]) -> Formula:
 
 
 class _Writer:
-    def __init__(self, flow: Dataflow, target: Target, store: Store, dump: Dump) -> None:
-        self.flow, self.target, self.store, self.dump = flow, target, store, dump
+    def __init__(self, flow: Dataflow, foundry: Foundry) -> None:
+        self.flow, self.foundry = flow, foundry
         self.words: list[int | _Slot] = []
         self.calls: list[Call] = []
         self.scratch: list[Formula] = []
@@ -59,7 +57,7 @@ class _Writer:
     def buffer(self, buffer: Buffer) -> _Slot:
         if buffer in self.flow.weights:
             key, make = self.flow.weights[buffer]
-            self.store.offer_weight(key, make)
+            self.foundry.store.offer_weight(key, make)
             return _Slot("weights", key)
         if buffer in self.flow.inputs or buffer in self.flow.results:
             return _Slot("arrays", buffer)
@@ -71,10 +69,7 @@ class _Writer:
 
     def launch(self, launch: Launch) -> None:
         printed = Printer(launch.kernel)
-        key = xxhash.xxh3_128_hexdigest(f"{self.target.name}\n{printed.text}".encode())
-        routine = self.store.offer_kernel(
-            key, partial(compile_routine, key, launch.kernel, printed, self.target, self.dump)
-        )
+        key, routine = self.foundry.order(launch.kernel, printed)
         names = ["0" if isinstance(atom, Var) else atom.name for atom in printed.parameters] + ["threads"]
         numbers = [atom if isinstance(atom, Var) else atom.name for atom in printed.parameters] + ["threads"]
         arguments = [*map(self.buffer, printed.buffers), *[_Slot("sizes", number) for number in numbers]]

@@ -44,10 +44,10 @@ class Target:
         """
         return min((self.registers - vectors - (spare or 2 - self.has_fma)) // vectors, 8)
 
-    def panel_width(self, columns: Size, dtype: DType, rows: Size | None = None) -> int:
+    def panel_width(self, columns: Size, dtype: DType) -> int:
         """How many columns of the right operand a register tile spans: the most that waste little on padding."""
         lanes = self.lanes(dtype)
-        widths = [vectors * lanes for vectors in ((4, 3, 2) if self.registers >= 32 or rows in (1, 2) else (2, 3))]
+        widths = [vectors * lanes for vectors in ((4, 3, 2) if self.registers >= 32 else (2, 3))]
         if not isinstance(columns, int):
             return min(widths)
         if columns <= lanes:

@@ -23,6 +23,11 @@ class MemoryStore:
         self._kernels: dict[str, Routine] = {}
         self._weights: dict[str, np.ndarray] = {} if shared_weights is None else shared_weights
 
+    def recall_kernel(self, key: str) -> Routine | None:
+        """It, if it has been compiled before. It is then here."""
+        known = self._kernels.get(key) or _shared_kernels.get(key)
+        return None if known is None else self.offer_kernel(key, lambda: known)
+
     def offer_kernel(self, key: str, make: Callable[[], Routine]) -> Routine:
         if key not in self._kernels:
             self._kernels[key] = _share(key, make)

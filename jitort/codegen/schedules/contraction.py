@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from jitort.codegen.schedules.tasks import THREADS, merge_loops, vector_steps
 from jitort.codegen.schedules.tiles import UNROLL, Tile, Values, even_blocks, finish, named, part
 from jitort.ir import sizes
-from jitort.ir.expr import Expr, Rewriter, as_index, walk, where
+from jitort.ir.expr import Expr, Rewriter, apply, as_index, walk, when, where
 from jitort.ir.fused import Contraction, extents
 from jitort.ir.loops import Buffer, Builder, Kernel
 from jitort.ir.sizes import Size, Var, ceil_div, greatest, least
@@ -45,6 +45,11 @@ class Schedule:
         self.piece = self.depth_step * self.inner * self.width  # elements of one panel in one block
         self.column_blocks = ceil_div(c.right.panel.extent, self.panels)
 
+        self.unroll = self.tile.unroll
+        is_streamed = self.column_blocks * self.depth_blocks != 1 and len(c.rows) < 3  # Images have many rows.
+        has_one_row_path = self.right.op == "load" and (is_streamed or self.row_count == 1)
+        self.streams = even_blocks(self.panels, self.most_streams(target)) if has_one_row_path else 1
+
         # With several threads, there are some tasks for each, so that they finish together.
         tiles, others = ceil_div(self.row_count, self.tile.rows), self.column_blocks * sizes.product(extents(c.batch))
         wanted = greatest(ceil_div(tiles, _MOST_TILES), ceil_div(6 * THREADS - 5, others))
@@ -67,7 +72,11 @@ class Schedule:
 
         # A third of L2 for this block of the right operand, a third for the next, and the rest for what streams by.
         most_panels = target.l2_bytes // 3 // (step * inner * self.width * itemsize)
-        return step, even_blocks(self.c.right.panel.extent, most_panels)
+        fewest_panels = self.most_streams(target) if self.row_count == 1 else 1  # One row reads nothing twice.
+        return step, even_blocks(self.c.right.panel.extent, max(most_panels, fewest_panels))
+
+    def most_streams(self, target: Target) -> int:
+        return min((target.registers - 4) // len(self.tile.columns), 6)
 
     def kernel(self) -> Kernel:
         c, b, height = self.c, self.b, self.tile.rows
@@ -89,12 +98,40 @@ class Schedule:
         b, height = self.b, self.tile.rows
         for tile in b.loop(self.tile_count, "tile"):
             row, kept = self.first_row + tile * height, 0 if self.depth_blocks == 1 else tile * height
-            for offsets in self.tile.shapes(row, self.row_count):
-                rows = [self.row(row + offset) for offset in offsets]
-                for panel in b.loop(self.panel_count, "panel"):
-                    self.multiply(rows, [kept + offset for offset in offsets], panel, block, tile)
+            alone = self.streams > 1 and self.row_count < 2
+            if alone is not False:
+                with b.branch(alone):
+                    self.multiply_one_row(block)
+            if alone is not True:
+                with b.branch(alone is False or self.row_count >= 2):
+                    self.multiply_tile(row, kept, block, tile)
             with b.branch(block >= self.depth_blocks - 1):
                 self.epilogue(row, kept)
+
+    def multiply_tile(self, row: Size, kept: Size, block: Size, tile: Size) -> None:
+        for offsets in self.tile.shapes(row, self.row_count):
+            rows = [self.row(row + offset) for offset in offsets]
+            is_usual = offsets == list(range(self.tile.rows)) or self.row_count == len(offsets)
+            self.tile.unroll = self.unroll if is_usual else 1  # The ragged tile is not worth the time to compile.
+            for panel in self.b.loop(self.panel_count, "panel"):
+                self.multiply(rows, [kept + offset for offset in offsets], panel, block, tile)
+
+    def multiply_one_row(self, block: Size) -> None:
+        """Several panels side by side: memory delivers several streams much faster than one."""
+        b, tile, left = self.b, self.tile, Rewriter(self.row(0))(self.left)
+        tile.unroll = 1
+        for step in b.loop(ceil_div(self.panel_count, self.streams), "panel"):
+            panels = [named(b, least(step * self.streams + n, self.panel_count - 1)) for n in range(self.streams)]
+            columns = [(panel, j) for panel in panels for j in tile.columns]
+            places = [self.sum_at(0, panel * self.width + j) for panel, j in columns]
+            sums = [b.register(when(block > 0, place, 0), tile.lanes) for place in places]
+            rights = [Rewriter(self.place(panel, j))(self.right) for panel, j in columns]
+            for values in self.depth_steps(block, None):
+                at = Rewriter(values)
+                for total, right in zip(sums, rights):
+                    b.assign(total, apply(tile.multiply_add, at(left), at(right), total.value))
+            for total, place in zip(sums, places):
+                b.store(place, total.value)
 
     def row(self, position: Size) -> Values:
         return self.batch | dict(zip(self.c.rows, sizes.unflatten(position, extents(self.c.rows))))

@@ -50,7 +50,7 @@ def contract(
     for shortcut in _SHORTCUTS:
         if (result := shortcut(total, target)) is not None:
             return result
-    return Product(total, target.panel_width(along.extent, dtype, sizes.product(row.extent for row in total.rows)))
+    return Product(total, target.panel_width(along.extent, dtype))
 
 
 def matmul(target: Target, a: Tensor, b: Tensor) -> Tensor:

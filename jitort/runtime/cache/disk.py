@@ -40,6 +40,9 @@ class DiskStore(MemoryStore):
             content = encode(record)
             self.folder.write(name, [content], len(content))
 
+    def recall_kernel(self, key: str) -> Routine | None:
+        return (sources_are_unchanged() and self.find_kernel(key)) or super().recall_kernel(key)
+
     def offer_kernel(self, key: str, make: Callable[[], Routine]) -> Routine:
         if not (key in self._kernels or (sources_are_unchanged() and self.find_kernel(key))):
             self.save(f"kernels/{key_of(key)}", super().offer_kernel(key, make))
