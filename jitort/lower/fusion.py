@@ -20,7 +20,7 @@ from jitort.ir.expr import Expr, cost, walk
 from jitort.ir.sizes import Atom, Compound, Shape, Size, Var
 from jitort.lower import folding
 from jitort.lower.contraction.product import Tiled
-from jitort.lower.tensor import Computed, Tensor, variables
+from jitort.lower.tensor import Computed, Input, Tensor, variables
 
 _LARGEST_PART = 100  # expressions; it bounds compile time, and the depth of every recursion over an expression
 _DEAREST_PROLOGUE = 6  # instructions; overlapping tiles repeat them
@@ -244,8 +244,9 @@ def _comes_from_reduction(tensor: Tensor, steps: int = 8) -> bool:
 
 
 def _is_padding(value: Expr) -> bool:
-    """Reading through it costs a well-predicted branch, which is less than a padded copy."""
-    return value.op == "when" and [side.op for side in value.args[1:]] == ["read", "const"]
+    """With channels last, reading through it costs less than a padded copy. A feed has its channels first."""
+    is_border = value.op == "when" and [side.op for side in value.args[1:]] == ["read", "const"]
+    return is_border and not isinstance(value.args[1].subject, Input)
 
 
 def _repeats(part: Part, read: Expr) -> bool:

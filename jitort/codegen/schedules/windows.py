@@ -38,9 +38,9 @@ def slide(b: Builder, var: Var, start: Size, count: Size, nests: list[Nest]) -> 
             low, high = (greatest(low, -(rest // step)), high) if step > 0 else (low, least(high, rest // -step + 1))
         inner.append(replace(nest, value=Rewriter({}, dict.fromkeys(tests, as_expr(True)).get)(nest.value)))
     low = named(b, low)
-    inside: Size = as_index(b.let(where(high - low >= TOGETHER, high - low, 0)))
-    for step in b.loop(ceil_div(inside, TOGETHER)):
-        first = low + named(b, least(step * TOGETHER, inside - TOGETHER))  # The last may repeat a few windows.
+    inside = as_index(b.let(where(high - low >= TOGETHER, high - low, 0)))
+    for group in b.loop(ceil_div(inside, TOGETHER)):
+        first = low + named(b, least(group * TOGETHER, inside - TOGETHER))  # The last may repeat a few windows.
         yield [first + n for n in range(TOGETHER)], inner
     for i in b.loop(count - inside):
         yield [as_index(b.let(where(start + i < low, start + i, start + i + inside)))], nests

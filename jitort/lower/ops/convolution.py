@@ -9,9 +9,10 @@ from jitort.ir.expr import Expr, inside, when
 from jitort.ir.guards import pin, require, require_equal
 from jitort.ir.sizes import Shape, Size
 from jitort.lower.contraction import contract
+from jitort.lower.contraction.product import Tiled
 from jitort.lower.contraction.winograd import as_winograd
 from jitort.lower.registry import Site, lowering
-from jitort.lower.tensor import Tensor, compute, compute_parts, reduction, valid_shape
+from jitort.lower.tensor import Computed, Tensor, compute, compute_parts, reduction, valid_shape
 from jitort.lower.views import padded
 from jitort.lower.windows import Window
 
@@ -36,8 +37,22 @@ def conv(
     for own, stated in zip(w.shape[2:], kernel_shape or ()):
         require_equal(own, stated, f"the weights' shape {{}} does not have the kernel_shape {kernel_shape}", w.shape)
     window = Window.over(x.shape[2:], [pin(extent) for extent in w.shape[2:]], **geometry)
+    if group > 1 and w.shape[1] == 1:
+        x = _channels_last(x)
     y = as_winograd(x, w, window, site.target) if group == 1 else None
     return _biased(_correlate(site, window.pad(x), w, window, group) if y is None else y, b)
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    """Have whatever `x` is a view of laid out with the channels contiguous, or else copy it."""
+    index = [sizes.variable(extent) for extent in x.shape]
+    read = x[index]
+    if read.op != "read" or not isinstance(read.subject, Computed | Tiled):
+        return x.stored(innermost=1)
+    axes = [axis for axis, position in enumerate(read.indices) if index[1] in sizes.free(position)]
+    if isinstance(read.subject, Computed) and axes:
+        read.subject.innermost = axes[-1]
+    return x
 
 
 def _correlate(site: Site, x: Tensor, w: Tensor, window: Window, groups: int) -> Tensor:
