@@ -1,5 +1,6 @@
 """Products, convolutions and attention against onnxruntime, with sizes around the tiles, on every kind of target."""
 
+import re
 from collections import OrderedDict
 from dataclasses import replace
 
@@ -142,6 +143,18 @@ def test_threads_change_no_bit():
         session(model_for(nodes, dict(x=x), "s y", **weights), threads=n).run(None, dict(x=x)) for n in (1, 2, 5)
     ]
     assert len({b"".join(array.tobytes() for array in arrays) for arrays in results}) == 1
+
+
+def test_no_division_reaches_the_innermost_loop(monkeypatch, tmp_path):
+    monkeypatch.setattr("jitort.runtime.store._shared_kernels", OrderedDict())
+    monkeypatch.setenv("JITORT_DUMP", str(tmp_path))
+    feeds = dict(x=rand(2, 9, 512))
+    proto = model_for("y = MatMul(x, w)", feeds, open_shapes=True, w=rand(512, 512))
+    compiler = Compiler(proto.SerializeToString(), Settings("znver3"))
+    compiler.stage(Entry(compiler.signature.inputs, ("y",)), feeds, MemoryStore())
+    blocks = re.split(r"^(?=\.LBB)", next(tmp_path.glob("*.s")).read_text(), flags=re.MULTILINE)
+    hottest = max(blocks, key=lambda block: block.count("vfmadd"))
+    assert f"jne\t{hottest.partition(':')[0]}\n" in hottest and "div" not in hottest
 
 
 @pytest.mark.parametrize(("name", "instruction"), [("icelake", "zmm"), ("haswell", "ymm"), ("armv8", "fmla")])

@@ -97,9 +97,15 @@ def floor_divide(f: Function, number: Value, divisor: Value, natural: bool) -> V
         sign = f.binary("ashr", number, literal(63))
         return f.binary("xor", floor_divide(f, f.binary("xor", number, sign), divisor, True), sign)
     if not divisor.name.startswith("%") or divisor.depth >= number.depth or number.lanes > 1:
-        return f.binary("udiv", number, divisor)
+        return _quotient(f, number, divisor)
     # The reciprocal leaves the loop. Multiplying by it gives the quotient, or one less.
-    wide = [f.convert("zext", factor, "i128") for factor in (number, f.binary("udiv", literal(-1), divisor))]
+    wide = [f.convert("zext", factor, "i128") for factor in (number, _quotient(f, literal(-1), divisor))]
     guess = f.convert("trunc", f.binary("lshr", f.binary("mul", *wide), literal(64, "i128")), "i64")
     short = f.binary("icmp uge", f.binary("sub", number, f.binary("mul", guess, divisor)), divisor)
     return f.binary("add", guess, f.convert("zext", short, "i64"))
+
+
+def _quotient(f: Function, number: Value, divisor: Value) -> Value:
+    """Frozen, so that loop strength reduction cannot see the division. It would repeat it in the innermost loop."""
+    quotient = f.binary("udiv", number, divisor)
+    return f.pure(f"freeze {quotient}", quotient.element, quotient.lanes, [quotient])
