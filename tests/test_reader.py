@@ -219,9 +219,9 @@ def test_nothing_but_the_model_stays_alive():
     gc.collect()
     gc.disable()
     try:
-        before = sum(isinstance(item, onnx.ModelProto | TensorProto | onnx.NodeProto) for item in gc.get_objects())
+        before = sum(type(item) in (onnx.ModelProto, TensorProto, onnx.NodeProto) for item in gc.get_objects())
         model = read(source)
-        after = sum(isinstance(item, onnx.ModelProto | TensorProto | onnx.NodeProto) for item in gc.get_objects())
+        after = sum(type(item) in (onnx.ModelProto, TensorProto, onnx.NodeProto) for item in gc.get_objects())
         weight = weakref.ref(model.weights["w"])
         del model
         assert after == before and weight() is None

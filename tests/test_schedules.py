@@ -76,12 +76,12 @@ def test_transposed_convolution(attributes, x, w):
 
 
 def test_depthwise_and_pointwise_take_turns():
-    nodes = "d = Conv<group=24, pads=[1,1,1,1]>(x, w)  r = Relu(d)  p = Conv(r, u)  y = Add(p, x)"
-    feeds, weights = dict(x=rand(2, 24, 130, 61)), dict(w=rand(24, 1, 3, 3), u=rand(24, 24, 1, 1))
+    nodes = "e = Conv(x, u)  d = Conv<group=24, pads=[1,1,1,1]>(e, w)  r = Relu(d)  p = Conv(r, u)  y = Add(p, x)"
+    feeds, weights = dict(x=rand(2, 24, 130, 61)), dict(w=rand(24, 1, 3, 3), u=rand(24, 24, 1, 1) / 5)
     agrees(nodes, feeds, atol=1e-4, **weights)
     opened = session(model_for(nodes, feeds, **weights))
     opened.run(None, feeds)
-    assert opened.cache_info().kernels == 1
+    assert opened.cache_info().kernels == 2  # the first convolution, and the other two
 
 
 def test_activation_joins_the_winograd_transform():
