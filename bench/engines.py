@@ -54,6 +54,8 @@ ENGINES: dict[str, Callable[[Path, Feeds, int], Run]] = {
     "jitort": partial(_open_session, "jitort"),
 }
 
+Summary = Callable[[list[float]], float]
+
 _loaded: dict[str, Run] = {}  # in an engine's process, the model that it holds
 
 
@@ -63,13 +65,13 @@ def _load(engine: str, path: Path, feeds: Feeds, threads: int) -> list[np.ndarra
     return _loaded[engine]()
 
 
-def _burst(engine: str, seconds: float) -> float:
+def _burst(engine: str, seconds: float, summary: Summary) -> float:
     run, times = _loaded[engine], list[float]()
     end = time.perf_counter() + seconds
     while (start := time.perf_counter()) < end or not times:
         run()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return summary(times)
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -93,7 +95,8 @@ def difference(outputs: list[np.ndarray], reference: list[np.ndarray]) -> float:
 class Comparison:
     """The engines' processes, which serve one model after another. The reference engine always takes part."""
 
-    def __init__(self, engines: list[str], threads: int, rounds: int, burst_seconds: float) -> None:
+    def __init__(self, engines: list[str], threads: int, rounds: int, burst_seconds: float, best: bool = False) -> None:
+        self._summary: Summary = min if best else statistics.median
         self.engines = [engine for engine in ENGINES if engine in (REFERENCE, *engines)]
         self._threads, self._rounds, self._burst_seconds = threads, rounds, burst_seconds
         self._processes: dict[str, ProcessPoolExecutor] = {}
@@ -116,14 +119,14 @@ class Comparison:
             if engine not in failures:
                 time.sleep(PAUSE_SECONDS if self._threads > 1 else 0)
                 try:
-                    bursts[engine].append(self._ask(engine, _burst, self._burst_seconds))
+                    bursts[engine].append(self._ask(engine, _burst, self._burst_seconds, self._summary))
                 except RuntimeError as error:
                     failures[engine] = str(error)
 
         return {
             engine: {"failure": failures[engine]}
             if engine in failures
-            else {"ms": 1e3 * statistics.median(bursts[engine]), "difference": errors[engine]}
+            else {"ms": 1e3 * self._summary(bursts[engine]), "difference": errors[engine]}
             for engine in self.engines
         }
 

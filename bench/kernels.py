@@ -47,6 +47,7 @@ def format_cell(result: Result, floor_ms: float | None) -> str:
 def main() -> int:
     groups = {name: workload.group for name, workload in WORKLOADS.items()}
     parser = make_parser(__doc__, groups, rounds=5)
+    parser.add_argument("--best", action="store_true", help="take the best time, as the limits do, and not the median")
     options = parser.parse_args()
     names = select(parser, groups, options.names or list(groups))
 
@@ -56,7 +57,7 @@ def main() -> int:
     print(f"{target.name}, --threads {options.threads}: {peak / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.1f} GB/s of memory")
 
     cases, floors = {}, {}
-    comparison = Comparison(options.engines, options.threads, options.rounds, BURST_SECONDS)
+    comparison = Comparison(options.engines, options.threads, options.rounds, BURST_SECONDS, options.best)
     with tempfile.TemporaryDirectory() as folder, closing(comparison):
         print_row("", [*(f"{engine} us" for engine in comparison.engines), "speedup", "floor"])
         for name in names:

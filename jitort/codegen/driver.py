@@ -25,7 +25,7 @@ _RUNNING = -2
 _WORK_OF_A_CALL = 2048
 _LEAST_SHARED_WORK = 1 << 19  # Handing out less, a few microseconds' worth, takes longer than doing it.
 _CHUNKS_FOR_A_THREAD = 8
-_SPINS_BEFORE_YIELD = 2048
+_SPINS_BEFORE_YIELD = 256
 _TUPLE_ITEMS = tuple.__basicsize__  # where a tuple keeps its items,
 _ARRAY_DATA = object.__basicsize__  # and a numpy array the address of its data
 
@@ -87,7 +87,7 @@ class _Memory:
 
 
 def build_driver(target: Target) -> Routine:
-    functions = [_function(abi.DRIVE, _drive, 6), _function(abi.SERVE, _serve, 2)]
+    functions = [_function(target, abi.DRIVE, _drive, 6), _function(target, abi.SERVE, _serve, 2)]
     declarations = {name: text for _, declared in functions for name, text in declared.items()}
     text = machine.module_text(
         [*[text for text, _ in functions], _FLUSH[target.architecture]], declarations.values(), target
@@ -95,10 +95,10 @@ def build_driver(target: Target) -> Routine:
     return Routine(machine.object_code(text, target))
 
 
-def _function(name: str, write: Callable[..., Scalar], arity: int) -> tuple[str, dict[str, str]]:
+def _function(target: Target, name: str, write: Callable[..., Scalar], arity: int) -> tuple[str, dict[str, str]]:
     b, parameters = Builder(), {Register(INT64): Value(f"%argument{n}", "i64") for n in range(arity)}
     result = b.register(write(b, *[register.value for register in parameters]))
-    emitter = Emitter([_Memory.buffer])
+    emitter = Emitter([_Memory.buffer], target=target)
     emitter.bound = {**parameters, _Memory.buffer: Value("null", "ptr")}  # type: ignore[dict-item]
     emitter.block(b.block)
     return emitter.f.finish(name, list(parameters.values()), emitter.bound[result]), emitter.f.declarations
@@ -215,6 +215,7 @@ def _take_chunks(b: Builder, pool: _Memory, thread: Expr) -> None:
 
 def _spin(b: Builder, pool: _Memory, spins: Register) -> None:
     """One turn of waiting. Now and then it gives the core to any thread that has work and no core."""
+    b.let(node("relax", INT64))
     b.assign(spins, spins.value + 1)
     with b.branch((spins.value & _SPINS_BEFORE_YIELD - 1).eq(0)):
         b.let(_call(pool[PoolWord.YIELD]))

@@ -171,6 +171,8 @@ class Emitter:
                 return self.each_lane(args, element, lambda scalars: f.call_text(name, element, scalars))
             case "call":
                 return self.call(f.convert("inttoptr", args[0], "ptr"), args[1:], element)
+            case "relax":
+                return self.relax()
             case "atomic":
                 return self.atomic(expr.subject, f.convert("inttoptr", args[0], "ptr"), *args[1:])
         return arithmetic.operate(f, expr.op, expr.args[0].dtype, *args)
@@ -236,6 +238,14 @@ class Emitter:
         for n, scalar in enumerate(scalars):
             vector = self.f.pure(f"insertelement {vector}, {scalar}, i64 {n}", *vector[1:3], (vector, scalar))
         return vector
+
+    def relax(self) -> Value:
+        """Tell the processor that this thread is only waiting, so that one which shares its core is not slowed."""
+        if self.target and self.target.architecture == "x86_64":
+            self.f.write(self.f.call_text("llvm.x86.sse2.pause", "void", []))
+        else:
+            self.f.write(self.f.call_text("llvm.aarch64.hint", "void", [literal(1, "i32")]))
+        return literal(0)
 
     def atomic(self, op: str, pointer: Value, *operand: Value) -> Value:
         if op == "load":

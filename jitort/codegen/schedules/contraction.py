@@ -18,13 +18,14 @@ from collections.abc import Callable, Iterator
 from jitort.codegen.schedules.tasks import THREADS, merge_loops, vector_steps
 from jitort.codegen.schedules.tiles import UNROLL, Tile, Values, even_blocks, finish, named, part
 from jitort.ir import sizes
-from jitort.ir.expr import Expr, Rewriter, apply, as_index, walk, when, where
+from jitort.ir.expr import Expr, Rewriter, apply, as_index, const, walk, when, where
 from jitort.ir.fused import Contraction, extents
 from jitort.ir.loops import Buffer, Builder, Kernel
 from jitort.ir.sizes import Size, Var, ceil_div, greatest, least
 from jitort.ir.target import Target
 
 _MOST_TILES = 48  # in a block of rows
+_RUN = 32  # terms that a single row sums before it adds them to its total
 
 
 def schedule_contraction(contraction: Contraction, target: Target) -> Kernel:
@@ -117,20 +118,28 @@ class Schedule:
                 self.multiply(rows, [kept + offset for offset in offsets], panel, block, tile)
 
     def multiply_one_row(self, block: Size) -> None:
-        """Several panels side by side: memory delivers several streams much faster than one."""
-        b, tile, left = self.b, self.tile, Rewriter(self.row(0))(self.left)
-        tile.unroll = 1
+        """Several panels side by side: memory delivers several streams much faster than one.
+
+        The arithmetic waits for memory, so it can afford to sum in short runs, which round far less than one long one.
+        """
+        b, tile, first, left = self.b, self.tile, self.depth[0], Rewriter(self.row(0))(self.left)
+        *outer, count = part(first.extent, self.depth_step, block), *extents(self.depth[1:])
         for step in b.loop(ceil_div(self.panel_count, self.streams), "panel"):
             panels = [named(b, least(step * self.streams + n, self.panel_count - 1)) for n in range(self.streams)]
             columns = [(panel, j) for panel in panels for j in tile.columns]
             places = [self.sum_at(0, panel * self.width + j) for panel, j in columns]
-            sums = [b.register(when(block > 0, place, 0), tile.lanes) for place in places]
+            totals = [b.register(when(block > 0, place, 0), tile.lanes) for place in places]
             rights = [Rewriter(self.place(panel, j))(self.right) for panel, j in columns]
-            for values in self.depth_steps(block, None):
-                at = Rewriter(values)
-                for total, right in zip(sums, rights):
-                    b.assign(total, apply(tile.multiply_add, at(left), at(right), total.value))
-            for total, place in zip(sums, places):
+            for *index, run in b.loops((*outer, ceil_div(count, _RUN))):
+                sums = [b.register(const(0, total.dtype), tile.lanes) for total in totals]
+                for k in b.loop(part(count, _RUN, run), "k"):
+                    values = dict(zip(self.depth, (*index, run * _RUN + k)))
+                    at = Rewriter(values | {first: values[first] + block * self.depth_step})
+                    for running, right in zip(sums, rights):
+                        b.assign(running, apply(tile.multiply_add, at(left), at(right), running.value))
+                for total, running in zip(totals, sums):
+                    b.assign(total, total.value + running.value)
+            for total, place in zip(totals, places):
                 b.store(place, total.value)
 
     def row(self, position: Size) -> Values:
