@@ -1,0 +1,74 @@
+"""The arguments that several commands share, and what they stand for."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from typing import Any
+
+from jitort.ir.program import Signature
+from jitort.runtime.options import SessionOptions
+from jitort.tools.feeds import complete_feed, read_inputs
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    """MODEL, --dim, --inputs, --threads and --json, for a command that runs a model on one feed."""
+    parser.add_argument("model", metavar="MODEL", help="an ONNX file")
+    parser.add_argument(
+        "--dim",
+        action="append",
+        default=[],
+        type=_one_size,
+        metavar="NAME=SIZE",
+        help="the size of an open dimension in made-up inputs, such as batch=8. One with no name is INPUT:AXIS",
+    )
+    add_inputs(parser)
+    parser.add_argument("--threads", type=count, default=0, metavar="N", help="default: one for each core")
+    add_json(parser)
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--inputs",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="a .npy, .npz or .pb file, or a folder of input_*.pb. Repeat it for more. The other inputs are made up",
+    )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def feed_for(arguments: argparse.Namespace, signature: Signature) -> dict[str, Any]:
+    """The feed that --inputs and --dim describe."""
+    return complete_feed(signature, dict(arguments.dim), read_inputs(signature, arguments.inputs))
+
+
+def options_for(arguments: argparse.Namespace) -> SessionOptions:
+    options = SessionOptions()
+    options.intra_op_num_threads = arguments.threads
+    return options
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,5}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count from 1 to 999999")
+    return int(text)
+
+
+def sizes(text: str) -> tuple[str, range | list[int]]:
+    """NAME=1,8 is a list, and NAME=1:512 a range with both its ends."""
+    name, _, written = text.rpartition("=")
+    if name and (ends := re.fullmatch(r"([0-9]{1,18}):([0-9]{1,18})", written)):
+        return name, range(int(ends[1]), int(ends[2]) + 1)
+    if name and re.fullmatch(r"[0-9]{1,18}(,[0-9]{1,18})*", written):
+        return name, [int(size) for size in written.split(",")]
+    raise argparse.ArgumentTypeError(f"{text!r} is not like batch=1,8 or sequence=1:512")
+
+
+def _one_size(text: str) -> tuple[str, int]:
+    if not (match := re.fullmatch(r"(.+)=([0-9]{1,18})", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like batch=8")
+    return match[1], int(match[2])
