@@ -17,15 +17,14 @@ from pathlib import Path
 
 from command import conclude, make_parser, print_row, select
 from engines import Comparison
-from limits import Limits
 from results import Result, format_speedup, speedup
 from workloads import WORKLOADS, Workload
 
 from jitort.runtime.machine import choose_target
+from jitort.tools.limits import BEYOND_CACHES, Limits
 
 BURST_SECONDS = 0.05
 TOLERANCE = 1e-4
-BEYOND_CACHES = 2**29  # bytes
 
 
 def floor(workload: Workload, limits: Limits, peak: float) -> tuple[str, float | None]:

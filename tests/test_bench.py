@@ -17,6 +17,7 @@ from support import model
 
 from jitort.codegen.machine import assembly
 from jitort.ir.target import TARGETS
+from jitort.tools import limits
 
 BENCH = Path(__file__).parents[1] / "bench"
 
@@ -76,8 +77,8 @@ def test_the_table_compares_with_the_faster_peer_and_hides_no_failure(bench):
 
 
 @pytest.mark.parametrize(("name", "register"), [("haswell", "ymm"), ("icelake", "zmm")])
-def test_the_peak_loop_keeps_independent_chains_in_registers(bench, name, register):
-    limits, target = bench("limits"), TARGETS[name]
+def test_the_peak_loop_keeps_independent_chains_in_registers(name, register):
+    target = TARGETS[name]
     code = assembly(limits.fma_loop(target), target)
     sums = re.findall(rf"vfmadd\w+\s+%{register}\d+, %{register}\d+, %({register}\d+)", code)
     assert len(sums) == len(set(sums)) == limits.fma_chains(target)

@@ -1,5 +1,7 @@
 """Measures how fast this machine can multiply and add, and read memory, with loops generated for a target."""
 
+from __future__ import annotations
+
 import ctypes
 import time
 from collections.abc import Callable
@@ -11,6 +13,7 @@ from jitort.codegen.machine import module_text, object_code
 from jitort.ir.target import Target
 from jitort.runtime.linker import Library
 
+BEYOND_CACHES = 2**29  # bytes
 READ_STREAMS = 8  # One stream alone keeps too few cache lines in flight.
 
 _LOOP = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
