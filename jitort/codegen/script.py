@@ -25,16 +25,23 @@ class _Slot:
     key: Hashable
 
 
+@dataclass(frozen=True)
+class Script:
+    fields: dict[str, Any]  # those of a `Stage` that describe its native call
+    blocks: list[arena.Block]
+    lives: dict[Buffer, arena.Life]  # in lines of the script
+
+
 def formula(size: Size) -> Formula:
     return sizes.spell(size, lambda atom: atom.name)
 
 
-def write_script(flow: Dataflow, target: Target, store: Store, typical: Callable[[Size], int], dump: Dump) -> dict:
-    """The fields of a `Stage` that describe its native call."""
+def write_script(flow: Dataflow, target: Target, store: Store, typical: Callable[[Size], int], dump: Dump) -> Script:
     with Foundry(target, store, dump) as foundry:
         writer = _Writer(flow, foundry)
         writer.steps(flow.steps)
-    return writer.fields(typical)
+    blocks = arena.plan_blocks(writer.lives, typical)
+    return Script(writer.fields(blocks), blocks, writer.lives)
 
 
 def _largest(formulas: Iterable[Formula]) -> Formula:
@@ -91,12 +98,11 @@ class _Writer:
             if first < start <= last:  # The next trip needs it too.
                 self.lives[buffer] = first, len(self.words) - 1
 
-    def fields(self, typical: Callable[[Size], int]) -> dict[str, Any]:
+    def fields(self, blocks: list[arena.Block]) -> dict[str, Any]:
         def keys(section: str) -> list[Any]:
             return list(dict.fromkeys(word.key for word in slots if word.section == section))
 
         slots = [word for word in self.words if isinstance(word, _Slot)]
-        blocks = arena.plan_blocks(self.lives, typical)
         layout: list[list[_Slot]] = [[_Slot("arrays", buffer)] for buffer in (*self.flow.inputs, *self.flow.results)]
         layout += [[_Slot("blocks", buffer) for buffer in block.tenants] for block in blocks]
         layout += [[_Slot(section, key)] for section in ("weights", "kernels", "sizes") for key in keys(section)]

@@ -27,6 +27,15 @@ Results = dict[Tensor, tuple[str, DType]]
 
 
 @dataclass(frozen=True)
+class Contents:
+    """What a buffer holds, for people."""
+
+    node: str
+    shape: Shape
+    declined: str  # why it was not fused with its readers
+
+
+@dataclass(frozen=True)
 class _Placed:
     buffer: Buffer
     strides: Shape
@@ -47,8 +56,11 @@ def owned_results(stage: LoweredStage) -> Results:
     return results
 
 
-def assign_buffers(stage: LoweredStage, results: Results, fusion: Fusion, orders: dict[Tensor, Order]) -> Dataflow:
-    return _Assignment(stage, fusion, orders).dataflow(results)
+def assign_buffers(
+    stage: LoweredStage, results: Results, fusion: Fusion, orders: dict[Tensor, Order]
+) -> tuple[Dataflow, dict[Buffer, Contents]]:
+    assignment = _Assignment(stage, results, fusion, orders)
+    return assignment.dataflow(), assignment.contents()
 
 
 class _Resolver(Rewriter):
@@ -65,30 +77,46 @@ class _Resolver(Rewriter):
 
 
 class _Assignment:
-    def __init__(self, stage: LoweredStage, fusion: Fusion, orders: dict[Tensor, Order]) -> None:
-        self.fusion, self.orders = fusion, orders
+    def __init__(self, stage: LoweredStage, results: Results, fusion: Fusion, orders: dict[Tensor, Order]) -> None:
+        self.results, self.fusion, self.orders = results, fusion, orders
         self.nodes, self.starts = stage.nodes, [serial for serial, _ in stage.nodes]
+        # The copy of a result is made after the last node, and belongs to the node whose output it is.
+        makers = {name: node for _, node in stage.nodes for name in node.outputs}
+        self.copies = {
+            tensor: makers.get(name) for tensor, (name, _) in results.items() if tensor is not stage.results[name][0]
+        }
         self.placed: dict[Tensor, _Placed] = {}
         self.scalars = {tensor: folding.fold(tensor).item() for tensor in fusion.folded if tensor.size == 1}
 
-    def dataflow(self, results: Results) -> Dataflow:
+    def dataflow(self) -> Dataflow:
         steps: dict[Atom | None, list[Step]] = defaultdict(list)
         for group in self.fusion.groups:
             root = group.root
             if isinstance(root, Repeated):
                 steps[innermost_loop(root)].append(Repetition(root.counter, root.condition, steps[root.counter]))
             elif (group.parts or isinstance(root, Called)) and 0 not in root.shape:
-                nodes = [self.node_at(member.serial) for member in reversed(group.members)]
+                nodes = map(self.node_of, reversed(group.members))
                 names = tuple(dict.fromkeys(node.place for node in nodes if node))
                 steps[innermost_loop(root)].append(Launch(self.kernel(group), names))
         weights = [tensor for tensor in self.fusion.folded if tensor in self.placed]
         return Dataflow(
             steps[None],
             {placed.buffer: tensor.name for tensor, placed in self.placed.items() if isinstance(tensor, Input)},
-            {self.place(tensor).buffer: (*result, tensor.shape) for tensor, result in results.items()},
+            {self.place(tensor).buffer: (*result, tensor.shape) for tensor, result in self.results.items()},
             {self.placed[each].buffer: (folding.digest(each), partial(folding.fold, each)) for each in weights},
             lambda complaint: node.place if (node := self.node_at(complaint.serial)) else "",
         )
+
+    def contents(self) -> dict[Buffer, Contents]:
+        return {
+            placed.buffer: Contents(
+                node.place if (node := self.node_of(tensor)) else "", tensor.shape, self.fusion.declined.get(tensor, "")
+            )
+            for tensor, placed in self.placed.items()
+        }
+
+    def node_of(self, tensor: Tensor) -> Node | None:
+        return self.copies[tensor] if tensor in self.copies else self.node_at(tensor.serial)
 
     def node_at(self, serial: int) -> Node | None:
         position = bisect.bisect(self.starts, serial)
@@ -101,7 +129,7 @@ class _Assignment:
             length: Size = 1
             for axis in reversed(self.orders[tensor]):
                 if local_index is None or local_index[axis] not in rows:
-                    strides[axis], length = length, length * tensor.shape[axis]
+                    strides[axis], length = length, length * (tensor.capacity or tensor.shape)[axis]
             own = Buffer(tensor.dtype, length, scratch=local_index is not None)
             self.placed[tensor] = _Placed(tensor.buffer if isinstance(tensor, Written) else own, tuple(strides))
         return self.placed[tensor]

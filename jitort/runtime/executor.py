@@ -63,6 +63,8 @@ class Executor:
         while True:
             if self.options.terminate:
                 self.check()
+            while plan.linked.rooms and self._enlarge_reserves(plan, values):
+                plan = self.program.plan(junction, values)
             linked = plan.linked
             if linked.is_random:
                 values[ENTROPY] = entropy = self.program.entropy.draw() if entropy is None else entropy
@@ -70,23 +72,39 @@ class Executor:
                 values[FUNCTIONS] = self.custom.addresses
             self._run_native(plan, values)
             for step in linked.stage.host_steps:
-                self._run_on_host(step, junction.entry, values)
+                self._run_on_host(plan, step, junction.entry, values)
             if linked.following is None:
                 return values
             junction = linked.following
             values = {name: values[name] for name in junction.names}
             plan = self.program.plan(junction, values)
 
+    def _enlarge_reserves(self, plan: Plan, values: dict[str, Any]) -> bool:
+        """Whether any was too small for its result. Strides have then changed, so the plan no longer holds."""
+        is_stale = False
+        for room, position in plan.linked.rooms:
+            shape, _ = plan.results[position]
+            if room.axis is not None and not (reserve := values[room.reserve]).has_room_for(shape[room.axis]):
+                try:
+                    reserve.enlarge(shape[room.axis], self.arenas.empty)
+                except (MemoryError, ValueError):
+                    raise plan.cannot_allocate() from None
+                values[room.input], is_stale = reserve.value, True
+        return is_stale
+
     def _run_native(self, plan: Plan, values: dict[str, Any]) -> None:
         linked = plan.linked
+        destinations = {} if linked.has_strings else self.destinations
+        if linked.rooms:
+            destinations = {**destinations, **_results_in_rooms(plan, values)}
         arrays = [values[name] for name in linked.inputs]
         if linked.has_strings:
             table = StringTable(linked.strings)
             arrays = [table.encode(array) if array.dtype == object else array for array in arrays]
         try:
             for name, (shape, dtype) in zip(linked.results, plan.results):
-                result = self.destinations.get(name)
-                if result is None or result.shape != shape or result.dtype != dtype or linked.has_strings:
+                result = destinations.get(name)
+                if result is None or result.shape != shape or result.dtype != dtype:
                     result = self.arenas.empty(shape, dtype)
                 values[name] = result
                 arrays.append(result)
@@ -122,26 +140,38 @@ class Executor:
             fresh = False
             if arena.words[WorkspaceWord.TASK] == 0:  # Otherwise a long kernel has paused part of the way.
                 if call := plan.linked.calls.get(line):
-                    profile.record_nodes(call.nodes, began, kernel=call.kernel)
+                    profile.record_call(plan, call, began)
                 line, began = int(arena.words[WorkspaceWord.LINE]), profile.now()
         return status
 
-    def _run_on_host(self, step: HostStep, entry: Entry, values: dict[str, Any]) -> None:
+    def _run_on_host(self, plan: Plan, step: HostStep, entry: Entry, values: dict[str, Any]) -> None:
         from jitort.runtime.host import check_finite, run_step
 
         self.check()
         began = self.profile.now() if self.profile else 0
         inputs = [values[name] if name else None for name in step.inputs]
+        if entry.rooms:
+            inputs = list(map(_readable, inputs))
         custom = self.custom.on_host.get(step.operator)
         outputs = custom.run(step, inputs) if custom else run_step(step, inputs, self)
         if step.check_finite:
             check_finite(step, outputs)
         if self.profile:
-            self.profile.record_nodes([step.place], began)
+            self.profile.record_step(plan, step, began)
         for name, output in zip(step.outputs, outputs):
             if name:
                 leaves = entry.scope == 0 and name in entry.wanted  # It may be a view of a feed, or of an attribute.
                 values[name] = unshared(_readable(output)) if leaves else _readable(output)
+
+
+def _results_in_rooms(plan: Plan, values: Values) -> dict[str, np.ndarray]:
+    results = {}
+    for room, position in plan.linked.rooms:
+        shape, _ = plan.results[position]
+        results[room.output] = (
+            values[room.input] if room.axis is None else values[room.reserve].extend(shape[room.axis])
+        )
+    return results
 
 
 def unshared(value: Any) -> Any:

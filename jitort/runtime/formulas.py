@@ -27,7 +27,7 @@ class Formulas:
 
     def evaluate(self, values: Mapping[str, Any], threads: int) -> Sizes | None:
         """None if the values need another stage. It raises if they break one of the model's rules."""
-        symbols = self._read_symbols(values)
+        symbols = self.read_symbols(values)
         if symbols is None:
             return None
         try:
@@ -35,7 +35,7 @@ class Formulas:
         except ZeroDivisionError:
             raise Fail("A shape cannot be worked out for these inputs: it takes a division by zero") from None
 
-    def _read_symbols(self, values: Mapping[str, Any]) -> list[int] | None:
+    def read_symbols(self, values: Mapping[str, Any]) -> list[int] | None:
         stage = self._stage
         if any(kind_of(values[name]) != kind for name, kind in stage.kinds):
             return None

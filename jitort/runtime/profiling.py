@@ -14,7 +14,9 @@ from datetime import datetime
 from typing import Any
 
 from jitort.ir.errors import Fail
+from jitort.ir.program import Call, HostStep
 from jitort.runtime.logs import Log
+from jitort.runtime.plan import Plan
 from jitort.runtime.providers import CPU
 
 MOST_EVENTS = 1_000_000
@@ -41,7 +43,13 @@ class Profile:
             origin = {"cat": category, "pid": os.getpid(), "tid": threading.get_native_id()}
             self._events.append({**origin, **times, "name": name, "args": args})
 
-    def record_nodes(self, places: Sequence[str], began: int, **args: Any) -> None:
+    def record_call(self, plan: Plan, call: Call, began: int) -> None:
+        self._record_nodes(call.nodes, began, kernel=call.kernel)
+
+    def record_step(self, plan: Plan, step: HostStep, began: int) -> None:
+        self._record_nodes([step.place], began)
+
+    def _record_nodes(self, places: Sequence[str], began: int, **args: Any) -> None:
         """The time of a kernel or a host step, which may compute many nodes."""
         nodes = [_operator_and_name(place) for place in places] or [("Copy", "copy")]
         operators, names = zip(*nodes)
