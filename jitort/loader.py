@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xxhash
 
-from jitort.ir.errors import Fail
+from jitort.ir.errors import Fail, NeedsCopy
 from jitort.ir.files import MODEL, ModelFiles
 from jitort.ir.program import Entry, Routine, Settings, Signature, Stage, Store
 from jitort.runtime.cache.configuration import cache_folder, may_compile
@@ -68,6 +68,8 @@ class Loader:
 
     def compile(self, entry: Entry, values: Mapping[str, Any], store: Store) -> Stage:
         """To be called under the compile lock."""
+        if entry.rooms and not self._may_compile:
+            raise NeedsCopy("the cache may have the stage that copies")
         shapes = {info.name: list(getattr(values[info.name], "shape", ())) for info in entry.available}
         self._require_leave(f"a stage that computes {list(entry.wanted)} from the shapes {shapes}")
         try:

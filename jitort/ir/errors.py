@@ -49,4 +49,10 @@ class InvalidGraph(Error):
     code, status = 10, "INVALID_GRAPH"
 
 
+class NeedsCopy(Error):
+    """A run cannot write into its inputs' memory after all. Whoever offered that runs it again in the plain way."""
+
+    code = -1
+
+
 BY_CODE: dict[int, type[Error]] = {kind.code: kind for kind in Error.__subclasses__()}

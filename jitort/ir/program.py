@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import IntEnum
+from functools import cache
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -38,11 +39,28 @@ class Signature(NamedTuple):
     metadata: dict[str, Any]
 
 
+class Room(NamedTuple):
+    """An offer to write an output into an input's own memory.
+
+    With an axis, the input is the front of a larger array, and only what is appended along that axis may be written.
+    The value named `reserve` has that array's shape. Without one, the input itself may be overwritten.
+    """
+
+    input: str
+    output: str  # empty once the offer is closed
+    axis: int | None = None
+
+    @property
+    def reserve(self) -> str:
+        return f"\0reserve of {self.input}"
+
+
 class Entry(NamedTuple):
     available: tuple[ValueInfo, ...]
     wanted: tuple[str, ...]
     branches: tuple[tuple[int, bool], ...] = ()  # the way that each If went, by node number
     scope: int = 0  # the graph's number: 0 for the model's own, others for the bodies of loops
+    rooms: tuple[Room, ...] = ()  # An output that is available already lies in its room.
 
 
 class Source(NamedTuple):
@@ -131,6 +149,7 @@ class Stage(NamedTuple):
     strings: tuple[str, ...] = ()  # how the stage's table of strings begins
     host_steps: tuple[HostStep, ...] = ()
     next: Entry | None = None
+    rooms: tuple[Room, ...] = ()  # those of its entry that it writes results into
 
 
 class ScalarSignature(NamedTuple):
@@ -169,4 +188,9 @@ class Store(Protocol):
 
 def kind_of(value: object) -> str:
     """What a stage must know of a value, beside its sizes."""
-    return f"{value.dtype.name}[{value.ndim}]" if isinstance(value, np.ndarray) else "other"
+    return _tensor_kind(value.dtype, value.ndim) if isinstance(value, np.ndarray) else "other"
+
+
+@cache  # numpy takes microseconds to name a type, and a decoder's every step asks for dozens.
+def _tensor_kind(dtype: np.dtype, rank: int) -> str:
+    return f"{dtype.name}[{rank}]"

@@ -12,11 +12,12 @@ from jitort.graph.model import Weight
 from jitort.ir import dtypes
 from jitort.ir.dtypes import STRING, DType
 from jitort.ir.guards import Guards, equal
-from jitort.ir.program import Dimension, Source, ValueInfo
+from jitort.ir.program import Dimension, Room, Source, ValueInfo
 from jitort.ir.sizes import Size
 from jitort.lower import narrow
 from jitort.lower.known import MOST_KNOWN, NeedsData, evident_sizes
 from jitort.lower.registry import Opaque
+from jitort.lower.rooms import Vacancy, widened
 from jitort.lower.tensor import Constant, Input, Tensor, compute, from_array
 from jitort.lower.views import listed
 
@@ -31,7 +32,8 @@ class Boundary:
         self._symbols: dict[tuple[str, int, bool], Size] = {}
         self._named: dict[tuple[str, int], Size] = {}
 
-    def enter(self, info: ValueInfo) -> Tensor | Opaque:
+    def enter(self, info: ValueInfo, room: Room | None = None) -> Tensor | Opaque:
+        """`room` is the one that the value lies in."""
         value = self.values[info.name]
         dtype = dtypes.from_numpy(value.dtype) if isinstance(value, np.ndarray) else None
         if dtype is None:
@@ -41,12 +43,15 @@ class Boundary:
         if info.elements is not None:
             elements = [self._size(info.name, n, element, True) for n, element in enumerate(info.elements)]
             return listed(elements).reshape(*shape).as_type(dtype)
-        stored: Tensor = Input(info.name, shape, narrow.stored_type(dtype), partial(self._peek, info.name, dtype))
-        bits = stored
-        if dtype is not dtype.wide and dtype is not STRING:
-            stored = compute(shape, lambda *i: narrow.widen(bits[i], dtype))
-        stored.declared = dtype
-        return stored
+        stored = Input(info.name, shape, narrow.stored_type(dtype), partial(self._peek, info.name, dtype))
+        if room and room.axis is not None:
+            before, _, after = stored.around(room.axis)
+            stored.capacity = (*before, self._size(room.reserve, room.axis, None), *after)
+        tensor = stored if dtype is dtype.wide or dtype is STRING else widened(stored, dtype)
+        tensor.declared = dtype
+        if room and room.output and room.output not in self.values:  # Otherwise it is closed, or filled already.
+            tensor.vacancy = Vacancy(room, stored, dtype)
+        return tensor
 
     def weight(self, weight: Weight) -> Tensor:
         dtype = weight.dtype

@@ -16,7 +16,7 @@ from jitort.ir import sizes
 from jitort.ir.dtypes import INT64, UINT64, DType
 from jitort.ir.errors import Error, Fail, InvalidGraph
 from jitort.ir.guards import equal
-from jitort.ir.program import ENTROPY, Entry, HostStep, Settings, ValueInfo
+from jitort.ir.program import ENTROPY, Entry, HostStep, Room, Settings, ValueInfo
 from jitort.ir.sizes import Size, Var
 from jitort.ir.target import TARGETS
 from jitort.lower import ops, registry, speculation
@@ -25,6 +25,7 @@ from jitort.lower.custom import custom_lowerings
 from jitort.lower.finite import checked_finite
 from jitort.lower.known import NeedsData, known_size, known_sizes
 from jitort.lower.registry import Lowering, OnHost, Opaque
+from jitort.lower.rooms import ancestors
 from jitort.lower.tensor import Input, Tensor
 
 Scope = MutableMapping[str, Tensor | Opaque]
@@ -37,6 +38,7 @@ class LoweredStage:
     host_steps: tuple[HostStep, ...]
     next: Entry | None
     nodes: list[tuple[int, Node]]  # each lowered node, after the serial number at which its tensors begin
+    rooms: tuple[Room, ...]  # that results are written into
 
 
 def supported(operator: str, version: int, custom: Container[str] = ()) -> bool:
@@ -50,10 +52,17 @@ def lower_stage(model: Model, entry: Entry, values: Mapping[str, Any], settings:
     walk = _Walk(model, entry, boundary, settings)
     solved = len(boundary.guards.solved)
     stage = walk.run()
-    if len(boundary.guards.solved) > solved:  # Sizes turned out equal on the way: this time, say so from the start.
-        stage = _Walk(model, entry, boundary, settings).run()
+    has_learnt = len(boundary.guards.solved) > solved  # Sizes turned out equal on the way: say so from the start.
+    while has_learnt or walk.misused:
+        entry = entry._replace(rooms=_closed(entry.rooms, walk.misused))
+        walk, has_learnt = _Walk(model, entry, boundary, settings), False
+        stage = walk.run()
     boundary.guards.close()
     return stage
+
+
+def _closed(rooms: Iterable[Room], outputs: Container[str]) -> tuple[Room, ...]:
+    return tuple(room._replace(output="") if room.output in outputs else room for room in rooms)
 
 
 def _needed(nodes: Sequence[Node], wanted: Iterable[str], available: Container[str]) -> list[Node]:
@@ -85,7 +94,10 @@ class _Walk:
         self.model, self.entry, self.boundary, self.target = model, entry, boundary, TARGETS[settings.target]
         self.custom, self.check_finite = custom_lowerings(settings.custom), settings.check_finite
         self.given = {info.name: info for info in entry.available}
-        self.scope: Scope = {info.name: boundary.enter(info) for info in entry.available}
+        rooms = {name: room for room in entry.rooms for name in (room.input, room.output)}
+        self.scope: Scope = {info.name: boundary.enter(info, rooms.get(info.name)) for info in entry.available}
+        self.vacancies = [value.vacancy for value in self.scope.values() if isinstance(value, Tensor) and value.vacancy]
+        self.misused: set[str] = set()  # outputs whose rooms were taken, and must not be
         self.branches = dict(entry.branches)
         self.constants: set[str] = set()  # A later stage makes these again for itself.
         self.hosted: set[str] = set()  # There after this stage's host steps.
@@ -252,6 +264,7 @@ class _Walk:
             name for name in dict.fromkeys(passed_on + on_host) if name not in self.given and name not in self.hosted
         ]
         results = {name: (self.boundary.leave(self._tensor(name)), self._tensor(name).type) for name in fresh}
+        filled = self._fill_rooms(results, {*passed_on, *on_host})
         following = None
         if self.postponed:
             if not fresh and not self.host_steps:
@@ -260,5 +273,25 @@ class _Walk:
                 ValueInfo(name) if name in self.hosted else self.boundary.describe(name, self._value(name))
                 for name in passed_on
             )
-            following = Entry(available, self.entry.wanted, tuple(sorted(self.branches.items())), self.entry.scope)
-        return LoweredStage(self.boundary, results, tuple(self.host_steps), following, self.nodes)
+            elsewhere = {*fresh, *self.hosted} - {room.output for room in filled}
+            # What a host step gives may be a view of its input, which must then stay as it is.
+            lent = {room.output for room in self.entry.rooms if room.axis is None and room.input in on_host}
+            rooms, branches = _closed(self.entry.rooms, elsewhere | lent), tuple(sorted(self.branches.items()))
+            following = Entry(available, self.entry.wanted, branches, self.entry.scope, rooms)
+        return LoweredStage(self.boundary, results, tuple(self.host_steps), following, self.nodes, filled)
+
+    def _fill_rooms(self, results: dict[str, tuple[Tensor, DType]], needed_later: Container[str]) -> tuple[Room, ...]:
+        """A room is only for its own output, and an input that is overwritten can have no other reader."""
+        read = ancestors(tensor for tensor, _ in results.values()) if self.vacancies else set()
+        filled = []
+        for vacancy in self.vacancies:
+            room = vacancy.room
+            if vacancy.written is None:
+                continue
+            destroys = room.axis is None and (vacancy.stored in read or room.input in needed_later)
+            if destroys or room.output not in results or not vacancy.holds(self._tensor(room.output)):
+                self.misused.add(room.output)
+            else:
+                results[room.output] = vacancy.written, vacancy.dtype
+                filled.append(room)
+        return tuple(filled)

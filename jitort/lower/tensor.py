@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xxhash
@@ -19,6 +19,9 @@ from jitort.ir.expr import Expr, Operand, Rewriter, Scalar, as_expr, const, node
 from jitort.ir.guards import equal, require, require_equal
 from jitort.ir.sizes import Atom, Compound, Data, Shape, Size, Var
 
+if TYPE_CHECKING:
+    from jitort.lower.rooms import Vacancy
+
 MOST_ELEMENTS = 1 << 56  # Far beyond any memory, and sizes in bytes still fit in 64 bits.
 _DEEPEST_VIEW = 4  # quotients within quotients
 _UNFOLDABLE = frozenset({"libm", "call", "erf"})
@@ -29,6 +32,8 @@ class Tensor(Operand):
 
     is_constant = False
     innermost: int | None = None  # the axis that its readers want contiguous
+    capacity: Shape | None = None  # the shape of a larger array, at whose front it lies
+    vacancy: Vacancy | None = None  # of an input whose memory may take an output
 
     def __init__(self, shape: Iterable[Size], dtype: DType, sources: Iterable[Tensor] = ()) -> None:
         self.shape: Shape = tuple(shape)

@@ -40,6 +40,8 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
             require_equal(first.shape[other], part.shape[other], message, first.shape, part.shape)
         if part.dtype is not first.dtype:
             raise InvalidGraph(f"tensors of {first.type} and {part.type} cannot be joined")
+    if first.vacancy and first.vacancy.can_append(axis) and parts[1:]:
+        return first.vacancy.append(concatenate(parts[1:], axis), axis)
     parts = [part for part in parts if part.shape[axis] != 0] or [first]
     *starts, total = itertools.accumulate([0, *(part.shape[axis] for part in parts)])
     before, _, after = first.around(axis)

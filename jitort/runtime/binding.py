@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitort.ir.dtypes import STRING
-from jitort.ir.errors import Error
+from jitort.ir.errors import Error, NeedsCopy
+from jitort.ir.program import Room
 from jitort.runtime.devices import require_cpu
 from jitort.runtime.executor import unshared
 from jitort.runtime.memory import address_of, bytes_at
@@ -26,6 +27,7 @@ class IOBinding:
         self._output_types = {value.name: value.type for value in session.get_outputs()}
         self._inputs: dict[str, Any] = {}
         self._outputs: dict[str, OrtValue | None] = {}  # None until a run has allocated it
+        self._must_copy = False
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         """Later writes to the array are seen by later runs."""
@@ -93,9 +95,8 @@ class IOBinding:
         if not self._outputs:
             raise RuntimeError("Error in execution: at least one output must be bound")
         buffers = {name: value.value() for name, value in self._outputs.items() if value and value.is_tensor()}
-        executor = session._executor.under(options, destinations=_apart(buffers, self._inputs.values()))
         try:
-            results = dict(zip(self._outputs, session._run_on(executor, list(self._outputs), self._inputs)))
+            results = dict(zip(self._outputs, self._compute(session, options, buffers)))
         except (Error, ValueError) as error:
             raise RuntimeError(f"Error in execution: {error}") from error
         for name, buffer in buffers.items():
@@ -109,6 +110,17 @@ class IOBinding:
                 self._outputs[name] = wrap_output(result, self._output_types[name])
             elif result is not buffers[name]:
                 buffers[name][...] = result
+
+    def _compute(self, session: Session, options: RunOptions | None, buffers: dict[str, np.ndarray]) -> list[Any]:
+        twins = {} if self._must_copy else _twins(buffers, self._inputs)
+        apart = _apart(buffers, [value for name, value in self._inputs.items() if name not in twins])
+        rooms = tuple(Room(input, output) for input, output in twins.items() if output in apart)
+        feed = self._inputs | {room.input: apart.pop(room.output) for room in rooms}
+        try:
+            return session._run_on(session._executor.under(options, apart), list(self._outputs), feed, rooms)
+        except NeedsCopy:
+            self._must_copy = True
+            return self._compute(session, options, buffers)
 
 
 def _describe(value: Any) -> tuple[Any, ...]:
@@ -130,6 +142,21 @@ def _tensor_at(name: str, address: int, element_type: Any, shape: Sequence[int])
     if not address:
         raise RuntimeError(f"{name!r} cannot be bound to the address 0")
     return bytes_at(address, size).view(dtype.numpy).reshape(shape)
+
+
+def _twins(buffers: dict[str, np.ndarray], inputs: dict[str, Any]) -> dict[str, str]:
+    """For each input that is bound to the very array of an output, that output. No output comes twice."""
+    outputs = {
+        (address_of(buffer), buffer.shape, buffer.dtype): name
+        for name, buffer in buffers.items()
+        if buffer.size and buffer.dtype != object
+    }
+    return {
+        name: output
+        for name, array in inputs.items()
+        if isinstance(array, np.ndarray) and array.flags.c_contiguous
+        if (output := outputs.pop((address_of(array), array.shape, array.dtype), None))
+    }
 
 
 def _apart(buffers: dict[str, np.ndarray], inputs: Iterable[Any]) -> dict[str, np.ndarray]:

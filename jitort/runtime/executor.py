@@ -82,7 +82,7 @@ class Executor:
     def _enlarge_reserves(self, plan: Plan, values: dict[str, Any]) -> bool:
         """Whether any was too small for its result. Strides have then changed, so the plan no longer holds."""
         is_stale = False
-        for room, position in plan.linked.rooms:
+        for room, position in plan.linked.rooms.items():
             shape, _ = plan.results[position]
             if room.axis is not None and not (reserve := values[room.reserve]).has_room_for(shape[room.axis]):
                 try:
@@ -166,7 +166,7 @@ class Executor:
 
 def _results_in_rooms(plan: Plan, values: Values) -> dict[str, np.ndarray]:
     results = {}
-    for room, position in plan.linked.rooms:
+    for room, position in plan.linked.rooms.items():
         shape, _ = plan.results[position]
         results[room.output] = (
             values[room.input] if room.axis is None else values[room.reserve].extend(shape[room.axis])

@@ -27,8 +27,8 @@ def split_type(type: str) -> tuple[str, str]:
 
 def admit(info: ValueInfo, value: Any) -> Any:
     admitted = _convert(info.name, info.type, value)
-    if info.shape and isinstance(admitted, np.ndarray):  # As in onnxruntime, a declared scalar takes any rank.
-        _check_shape(info, admitted.shape)
+    if isinstance(admitted, np.ndarray):
+        check_shape(info, admitted.shape)
     return admitted
 
 
@@ -103,8 +103,10 @@ def _wrong_kind(name: str, expected: str, value: Any, form: str) -> Exception:
     return InvalidArgument(f"The input {name!r} is a {expected}, so it must be {form}. Got: {type(value).__name__}")
 
 
-def _check_shape(info: ValueInfo, shape: tuple[int, ...]) -> None:
-    declared = info.shape or ()
+def check_shape(info: ValueInfo, shape: tuple[int, ...]) -> None:
+    declared = info.shape
+    if not declared:  # As in onnxruntime, a declared scalar takes any rank.
+        return
     if len(shape) != len(declared):
         raise InvalidArgument(
             f"Invalid rank for input: {info.name} Got: {len(shape)} Expected: {len(declared)}. "

@@ -30,6 +30,7 @@ class LinkedStage:
         self.formulas = Formulas(stage)
         self.inputs = stage.inputs
         self.results = tuple(result.name for result in stage.results)
+        self.rooms = {room: self.results.index(room.output) for room in stage.rooms}  # which result each takes
         self.types = tuple(dtypes.BY_NAME[result.dtype] for result in stage.results)
         read = [source.value for source in stage.sources if source.element] + [name for name, _ in stage.pinned]
         self.watched = tuple(dict.fromkeys(read))  # values whose contents decide a size or a branch

@@ -36,7 +36,11 @@ class Junction:
 
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
-        self.names = tuple(info.name for info in entry.available)
+        growing = [room for room in entry.rooms if room.axis is not None]
+        self.names = (*(info.name for info in entry.available), *(room.reserve for room in growing))
+        roomy = {name for room in growing for name in (room.input, room.output, room.reserve) if name}
+        self.roomy = tuple(name for name in self.names if name in roomy)  # reserves, and the values that lie in them
+        self._dense = tuple(name for name in self.names if name not in roomy)
         self.stages: tuple[LinkedStage, ...] = ()
         self.plans: OrderedDict[Hashable, Plan] = OrderedDict()
         self._watched: tuple[str, ...] = ()  # by any of its stages; it only grows
@@ -44,9 +48,12 @@ class Junction:
     def key(self, values: Values) -> Hashable:
         """All that a Plan depends on. Whatever generated code cannot read as it is counts as None."""
         parts: list[Hashable] = []
-        for name in self.names:
+        for name in self._dense:
             value = values[name]
             parts.append((value.dtype, value.shape) if type(value) is ndarray and value.flags.c_contiguous else None)
+        for name in self.roomy:
+            value = values[name]
+            parts.append((value.dtype, value.shape))
         for name in self._watched:
             value = values[name]
             parts.append(value.tobytes() if type(value) is ndarray else None)

@@ -6,25 +6,40 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.program import Entry, Signature, ValueInfo
+from jitort.ir.program import Entry, Room, Signature, ValueInfo
 from jitort.runtime.executor import Executor, unshared
-from jitort.runtime.feeds import admit
+from jitort.runtime.feeds import admit, check_shape
 from jitort.runtime.program import Program, Values
 
 
 class Request:
-    def __init__(self, signature: Signature, program: Program, fed: Collection[str], asked: Sequence[str]) -> None:
-        _check_names(signature, fed, asked)
+    def __init__(
+        self,
+        signature: Signature,
+        program: Program,
+        fed: Collection[str],
+        asked: Sequence[str],
+        rooms: tuple[Room, ...],
+    ) -> None:
+        reserves = {room.reserve for room in rooms}
+        _check_names(signature, [name for name in fed if name not in reserves], asked)
         self.inputs = (*signature.inputs, *(info for info in signature.overridable if info.name in fed))
         self.outputs = tuple(asked) or tuple(info.name for info in signature.outputs)
-        self.junction = program.junction(Entry(self.inputs, tuple(dict.fromkeys(self.outputs))))
+        taken = {info.name for info in self.inputs}
+        rooms = tuple(room._replace(output="") if room.output in taken else room for room in rooms)
+        self.junction = program.junction(Entry(self.inputs, tuple(dict.fromkeys(self.outputs)), rooms=rooms))
         # If so, a feed that finds a Plan is like one that has been admitted before, and needs no second look.
         self.is_plain = all(info.type.startswith("tensor") and info.type != "tensor(string)" for info in self.inputs)
-        taken = {info.name for info in self.inputs}
         self._shared = [n for n, name in enumerate(self.outputs) if name in taken or name in self.outputs[:n]]
 
     def admit(self, feed: Values) -> dict[str, Any]:
-        return {info.name: admit(info, feed.get(info.name)) for info in self.inputs}
+        values = {name: feed[name] for name in self.junction.roomy}  # These were admitted before they began to grow.
+        for info in self.inputs:
+            if info.name in values:
+                check_shape(info, values[info.name].shape)
+            else:
+                values[info.name] = admit(info, feed.get(info.name))
+        return values
 
     def run(self, executor: Executor, feed: Values) -> list[Any]:
         junction = self.junction

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from copy import copy, deepcopy
 from typing import Any
 
-from jitort.ir.program import Routine, Signature
+from jitort.ir.program import Room, Routine, Signature
 from jitort.runtime.background import Callback, run_later
 from jitort.runtime.binding import IOBinding
 from jitort.runtime.custom import CustomOperators
@@ -149,13 +149,15 @@ class Session:
         """How many kernels, Programs and Plans the session holds, and how many stages it has had to compile."""
         return self._program.cache_info()
 
-    def _run_on(self, executor: Executor, output_names: Sequence[str] | None, feed: Mapping[str, Any]) -> list[Any]:
+    def _run_on(
+        self, executor: Executor, names: Sequence[str] | None, feed: Mapping[str, Any], rooms: tuple[Room, ...] = ()
+    ) -> list[Any]:
         """A run with all that its options and the profile ask for."""
         options, profile = executor.options, executor.profile
         log = self._log.for_run(options.logid, options.log_severity_level)
         began = profile.now() if profile else 0
         try:
-            outputs = self._request(output_names, feed).run(executor, feed)
+            outputs = self._request(names, feed, rooms).run(executor, feed)
         except Exception as error:
             log.write(logging.INFO, f"The run failed: {error}")
             raise
@@ -167,14 +169,16 @@ class Session:
         log.write(logging.DEBUG, "The run finished")
         return outputs
 
-    def _request(self, output_names: Sequence[str] | None, feed: Mapping[str, Any]) -> Request:
+    def _request(
+        self, output_names: Sequence[str] | None, feed: Mapping[str, Any], rooms: tuple[Room, ...] = ()
+    ) -> Request:
         if isinstance(output_names, str):
             raise TypeError(f"output_names must be a list of names or None, and is the str {output_names!r}")
         asked = () if output_names is None else tuple(output_names)
-        key = asked, *feed.keys()
+        key = asked, rooms, *feed.keys()
         request = self._requests.get(key)
         if request is None:
-            request = self._requests[key] = Request(self._signature, self._program, feed.keys(), asked)
+            request = self._requests[key] = Request(self._signature, self._program, feed.keys(), asked, rooms)
             if len(self._requests) > _MOST_REQUESTS:
                 self._requests.popitem(last=False)
         return request

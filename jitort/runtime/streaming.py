@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
 from jitort.ir import dtypes
-from jitort.ir.errors import InvalidArgument
-from jitort.ir.program import ValueInfo
+from jitort.ir.errors import InvalidArgument, NeedsCopy
+from jitort.ir.program import Room, ValueInfo
 from jitort.runtime.executor import unshared
 from jitort.runtime.feeds import admit, split_type
 from jitort.runtime.options import RunOptions
 from jitort.runtime.request import check_known
+from jitort.runtime.reserve import Reserve
 
 if TYPE_CHECKING:
     from jitort.runtime.session import Session
@@ -34,6 +35,7 @@ class Stream:
         self._required = [info for info in signature.inputs if info.name in carried.values()]
         self._others = [info.name for info in signature.outputs if info.name not in carried]
         self._initial = {name: unshared(admit(self._inputs[name], value)) for name, value in initial.items()}
+        self._rooms: dict[str, Room] = {}  # for the inputs that start empty, or have been seen to grow
         self.reset()
 
     @property
@@ -43,6 +45,8 @@ class Stream:
 
     def reset(self) -> None:
         self._state = dict(self._initial)
+        self._reserves: dict[str, Reserve] = {}
+        self._must_copy = False
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
@@ -53,9 +57,46 @@ class Stream:
         feed = {**self._state, **input_feed}
         feed |= {info.name: self._blank(info, feed) for info in self._required if info.name not in feed}
         asked = list(output_names or self._others)
-        outputs = self._session.run([*asked, *self._carried], feed, run_options)
-        self._state = dict(zip(self._carried.values(), outputs[len(asked) :]))
-        return outputs[: len(asked)]
+        names = list(dict.fromkeys([*asked, *self._carried]))
+        results = dict(zip(names, self._step(names, feed, run_options)))
+        outputs = [
+            unshared(results[name]) if name in self._carried or name in asked[:position] else results[name]
+            for position, name in enumerate(asked)
+        ]
+        self._state = {input: results[output] for output, input in self._carried.items()}
+        for output, input in self._carried.items():
+            if input not in self._reserves and (axis := _grown_axis(feed.get(input), results[output])) is not None:
+                self._rooms[input] = Room(input, output, axis)
+        return outputs
+
+    def _step(self, names: list[str], feed: dict[str, Any], options: RunOptions | None) -> list[Any]:
+        session = self._session
+        if not self._must_copy and (rooms := self._lodge(feed)):
+            reserves = {room.reserve: self._reserves[room.input] for room in rooms}
+            fronts = {room.input: self._reserves[room.input].value for room in rooms}
+            try:
+                return session._run_on(session._executor.under(options), names, feed | fronts | reserves, rooms)
+            except NeedsCopy:
+                self._must_copy, self._reserves = True, {}
+        return session.run(names, feed, options)
+
+    def _lodge(self, feed: dict[str, Any]) -> tuple[Room, ...]:
+        """Give a reserve to each input that grows. A value that is fed, or left by a failed run, starts a new one."""
+        rooms = []
+        for output, input in self._carried.items():
+            value, reserve = feed.get(input), self._reserves.get(input)
+            if reserve is None or reserve.value is not value:
+                self._reserves.pop(input, None)
+                if not _is_numeric(value):
+                    continue
+                if 0 in value.shape:
+                    self._rooms.setdefault(input, Room(input, output, value.shape.index(0)))
+                axis = self._rooms[input].axis if input in self._rooms else None
+                if axis is None or axis >= value.ndim:
+                    continue
+                self._reserves[input] = Reserve(admit(self._inputs[input], value), axis)
+            rooms.append(self._rooms[input])
+        return tuple(rooms)
 
     def _blank(self, info: ValueInfo, feed: Mapping[str, Any]) -> Any:
         """Zeros. A named dimension is as large as in the feed, or else 0, which is how a cache starts."""
@@ -72,3 +113,14 @@ class Stream:
         }
         shape = [dimension if isinstance(dimension, int) else named.get(dimension, 0) for dimension in info.shape]
         return np.full(shape, "" if element == "string" else 0, dtypes.BY_NAME[element].numpy)
+
+
+def _is_numeric(value: Any) -> TypeGuard[np.ndarray]:
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "OUST"
+
+
+def _grown_axis(old: Any, new: Any) -> int | None:
+    if not (_is_numeric(old) and _is_numeric(new)) or new.size <= old.size or new.ndim != old.ndim:
+        return None
+    changed = [axis for axis in range(old.ndim) if old.shape[axis] != new.shape[axis]]
+    return changed[0] if len(changed) == 1 else None

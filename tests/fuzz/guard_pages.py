@@ -48,6 +48,9 @@ def guard_pages():
         bound[plan] = sizes, threads
 
     def drive_fenced(executor, plan, arrays):
+        if plan.linked.rooms or not all(array.flags.c_contiguous for array in arrays):
+            drive(executor, plan, arrays)  # Copies would not share their memory, or keep their strides.
+            return
         for at_end in False, True:
             _drive_on_copies(drive, executor, plan, arrays, *bound[plan], at_end)
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from jitort.ir import errors
 from jitort.ir.dtypes import INT64
-from jitort.ir.errors import InvalidArgument
+from jitort.ir.errors import InvalidArgument, NeedsCopy
 from jitort.ir.expr import Complaint, Expr, Scalar, all_of, as_expr, as_index, check, maximum, minimum, when
 from jitort.ir.guards import equal, require
 from jitort.ir.sizes import Size, greatest
@@ -99,9 +99,8 @@ def group_query_attention(
     if head_sink is None and smooth_softmax == 1:
         head_sink = full((num_heads,), 0, q.dtype)
 
-    capacity = greatest(total, cached)
     kept = ends if is_borrowed else starts
-    k, v = _updated(past_key, k, kept, capacity), _updated(past_value, v, kept, capacity)
+    k, v = _updated(past_key, k, kept, total), _updated(past_value, v, kept, total)
     if bias is not None:
         require(
             bias.rank == 4 and bias.shape[3] >= total, "a bias of shape {} lacks some of {} keys", bias.shape, total
@@ -144,18 +143,29 @@ def _starts(ends: Tensor, query_lengths: Tensor | None, length: Size, cached: Si
     return compute(ends.shape, element).stored()
 
 
-def _updated(past: Tensor | None, new: Tensor, starts: Tensor, capacity: Size) -> Tensor:
+def _updated(past: Tensor | None, new: Tensor, starts: Tensor, total: Size) -> Tensor:
     """Each batch entry's cached tokens, then its new ones, then zeros."""
     batch, heads, length, features = new.shape
-    if past is not None:
-        require_shape(past, "cache", batch, heads, None, features)
+
+    def recent(b: Size, h: Size, t: Size, f: Size) -> Expr:
+        offset = as_expr(t) - starts[b]
+        return when(offset < length, new[b, h, as_index(offset), f], 0)
+
+    if past is None:
+        return compute(valid_shape((batch, heads, total, features)), recent).stored()
+    require_shape(past, "cache", batch, heads, None, features)
+    cached, vacancy = past.shape[2], past.vacancy if length != 0 else None
+    if vacancy and vacancy.can_append(2) and equal(total, cached + length):
+        ragged = Complaint("a batch entry's new tokens do not start at the cache's end", NeedsCopy)
+        return vacancy.append(compute(new.shape, lambda b, *i: check(starts[b].eq(cached), new[b, *i], ragged)), 2)
+    if vacancy and vacancy.can_overwrite() and total <= cached:
+        # A shorter entry gets zeros as far as attention reads: a weight of zero would not hide a NaN left there.
+        return vacancy.overwrite(2, lambda b, _: starts[b], total, recent)
 
     def element(b: Size, h: Size, t: Size, f: Size) -> Expr:
-        offset = as_expr(t) - starts[b]
-        recent = when(offset < length, new[b, h, as_index(offset), f], 0)
-        return recent if past is None else when(offset < 0, past[b, h, t, f], recent)
+        return when(as_expr(t) < starts[b], past[b, h, t, f], recent(b, h, t, f))
 
-    return compute(valid_shape((batch, heads, capacity, features)), element).stored()
+    return compute(valid_shape((batch, heads, greatest(total, cached), features)), element).stored()
 
 
 def _softmax_with_sink(sink: Tensor, scores: Tensor) -> Tensor:
