@@ -148,6 +148,14 @@ def test_an_unusable_cpu_is_an_error(monkeypatch, name, cause):
         opened()
 
 
+@pytest.mark.parametrize(("listed", "best"), [("fp asimd", "armv8"), ("fp asimd asimddp", "neoverse-n1")])
+def test_arm_dot_products_are_found(monkeypatch, listed, best):
+    monkeypatch.setattr(machine, "_architecture", lambda: "aarch64")
+    monkeypatch.setattr(machine, "_read", lambda path: f"Features\t: {listed}\n")
+    monkeypatch.setattr(machine, "_features", machine._features.__wrapped__)  # without its cache
+    assert machine.runnable_targets()[-1].name == best
+
+
 @pytest.mark.parametrize(
     ("files", "threads"),
     [

@@ -59,9 +59,12 @@ def _features() -> frozenset[str]:
     from llvmlite import binding
 
     try:
-        return _BASELINE | {name for name, present in binding.get_host_cpu_features().items() if present}
+        found = {name for name, present in binding.get_host_cpu_features().items() if present}
     except RuntimeError:  # LLVM cannot tell on some systems.
-        return _BASELINE
+        found = set()
+    if _architecture() == "aarch64" and "asimddp" in _read(Path("/proc/cpuinfo")).split():  # LLVM overlooks it.
+        found.add("dotprod")
+    return _BASELINE | found
 
 
 def default_threads(root: Path = Path("/")) -> int:
