@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeAlias
 
@@ -15,6 +16,10 @@ from jitort.graph.values import text, type_proto
 from jitort.ir import errors
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name and overload
+
+# What a body becomes once it is inlined: how many nodes, and how many copies of each of its caller's attributes.
+_Expansion: TypeAlias = Counter[str | None]
+_NODES = None
 
 # In a standard function's body, a node of this domain stands for the caller's graph attribute that it is named after.
 GRAPH_CALL_DOMAIN = "jitort.attribute"
@@ -32,19 +37,39 @@ def local_functions(protos: Iterable[FunctionProto], graph: GraphProto) -> dict[
         if functions.setdefault(key, proto) is not proto:
             raise errors.InvalidGraph(f"The function {proto.name!r} is defined twice")
 
-    calls = {key: list(_calls(proto.node)) for key, proto in functions.items()}
+    calls = {key: list(_calls([*proto.node, _defaults(proto)])) for key, proto in functions.items()}
     try:
         callees_first = [key for key in TopologicalSorter(calls).static_order() if key in functions]
     except CycleError as error:
         names = " -> ".join(name for _, name, _ in reversed(error.args[1]))
         raise errors.InvalidGraph(f"Functions must not be recursive, and these are: {names}") from None
-    sizes: dict[FunctionKey, int] = {}
+    expansions: dict[FunctionKey, _Expansion] = {}
     for key in callees_first:
-        sizes[key] = sum(1 + sizes.get(callee, 0) for callee in calls[key])
-        if sizes[key] > MAX_FUNCTION_NODES:
+        body = expansions[key] = _expansion(functions[key].node, expansions)
+        for default in functions[key].attribute_proto:
+            body[_NODES] += body[default.name] * _expansion(default.g.node, expansions)[_NODES]
+        if body[_NODES] > MAX_FUNCTION_NODES:
             raise errors.Fail(f"The function {key[1]!r} expands past the limit of {MAX_FUNCTION_NODES:,} nodes")
-    check_node_count(sum(1 + sizes.get(key, 0) for key in _calls(graph.node)) if functions else len(graph.node))
+    check_node_count(_expansion(graph.node, expansions)[_NODES] if functions else len(graph.node))
     return functions
+
+
+def _defaults(function: FunctionProto) -> NodeProto:
+    return NodeProto(attribute=function.attribute_proto)
+
+
+def _expansion(nodes: Sequence[NodeProto], functions: Mapping[FunctionKey, _Expansion]) -> _Expansion:
+    total: _Expansion = Counter({_NODES: len(nodes)})
+    for node in nodes:
+        callee = functions.get(called_by(node))
+        total[_NODES] += callee[_NODES] if callee else 0
+        for attribute in node.attribute:
+            copies = 1 if callee is None else callee[attribute.name]
+            if attribute.ref_attr_name:
+                total[attribute.ref_attr_name] += copies
+            elif attribute.type == AttributeProto.GRAPH:  # Protobuf's own limit on nesting bounds this recursion.
+                total.update({part: copies * n for part, n in _expansion(attribute.g.node, functions).items()})
+    return total
 
 
 def check_node_count(count: int) -> None:

@@ -10,15 +10,16 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import xxhash
 
+from jitort.graph.limits import MAX_FOLDED, MAX_FOLDED_FROM_LITTLE, MAX_FOLDED_GROWTH
 from jitort.ir import sizes
 from jitort.ir.expr import Expr, identity
 from jitort.ir.sizes import Atom, Data, Size
 from jitort.lower.tensor import Computed, Constant, Tensor, variables
 
-MOST_FOLDED = 1 << 31  # elements; beyond this, a constant is computed when the model runs
-_ALWAYS_FOLDED = 1 << 16
+_ALWAYS_FOLDED = 1 << 16  # elements
 
 _digests: WeakKeyDictionary[Tensor, str] = WeakKeyDictionary()
+_largest_steps: WeakKeyDictionary[Tensor, int] = WeakKeyDictionary()
 _small_values: WeakKeyDictionary[Tensor, np.ndarray] = WeakKeyDictionary()
 
 
@@ -53,9 +54,19 @@ def worth_folding(tensor: Tensor) -> bool:
     """Whether to keep the values rather than compute them in each run: not if they dwarf what they come from."""
     if not tensor.is_constant or not isinstance(tensor, Computed):
         return tensor.is_constant
-    work = _work(tensor)
-    allowed = MOST_FOLDED if tensor.pinned else min(MOST_FOLDED, 8 * sum(map(_work, tensor.sources)))
-    return work <= max(allowed, _ALWAYS_FOLDED) and all(_work(each) <= MOST_FOLDED for each in _ancestry(tensor, ()))
+    is_compact = tensor.pinned or _work(tensor) <= max(8 * sum(map(_work, tensor.sources)), _ALWAYS_FOLDED)
+    return is_compact and _is_within_limits(tensor)
+
+
+def _is_within_limits(tensor: Tensor) -> bool:
+    """Whether every step towards it is. A few bytes of a file can describe a constant of any size."""
+    for each in _ancestry(tensor, _largest_steps):
+        if each not in _largest_steps:
+            _largest_steps[each] = max([_work(each), *[_largest_steps[source] for source in each.sources]])
+    if (largest := _largest_steps[tensor]) <= MAX_FOLDED_FROM_LITTLE:
+        return True
+    weights = sum(_work(each) for each in _ancestry(tensor, ()) if isinstance(each, Constant))
+    return largest <= min(MAX_FOLDED, MAX_FOLDED_GROWTH * weights)
 
 
 def constant(tensor: Tensor | None) -> np.ndarray | None:
