@@ -132,7 +132,7 @@ def _drive(
             tasks, work = b.let(frame[word(2)]), b.register(frame[word(3)])
             end = b.register(tasks)
             with b.branch(work.value > abi.FUEL):  # A long kernel is run in parts, with pauses between them.
-                part = maximum(tasks / (work.value / abi.FUEL), pool[PoolWord.THREADS] * _CHUNKS_FOR_A_THREAD)
+                part = _part(tasks, work.value / abi.FUEL, pool[PoolWord.THREADS])
                 b.assign(end, minimum(tasks, task.value + part))
                 b.assign(work, abi.FUEL)
             scratch = workspace_at + plan[PlanWord.SCRATCH], plan[PlanWord.SCRATCH_STRIDE]
@@ -159,6 +159,12 @@ def _drive(
     b.store(workspace[WorkspaceWord.LINE], line.value)
     b.store(workspace[WorkspaceWord.TASK], task.value)
     return status.value
+
+
+def _part(tasks: Expr, pauses: Expr, threads: Expr) -> Expr:
+    """How many tasks run between two pauses. Several for each thread balance the load, unless even one is long."""
+    each = minimum(tasks * _CHUNKS_FOR_A_THREAD / pauses + 1, _CHUNKS_FOR_A_THREAD)
+    return maximum(tasks / pauses, threads * each)
 
 
 def _fill_frame(b: Builder, frame: _Memory, plan: _Memory, arrays: Expr, workspace_at: Expr) -> None:
