@@ -6,6 +6,7 @@ takes a few formulas and no search.
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -14,12 +15,13 @@ from jitort.ir.sizes import Size
 
 Life = tuple[int, int]  # the first and the last step that touch a buffer
 
+_MOST_CANDIDATES = 64  # Looking at every vacant block would take quadratic time in a wide graph.
+
 
 @dataclass
 class Block:
     tenants: list[Buffer] = field(default_factory=list)
     typical_bytes: int = 0
-    free_after: int = -1
 
 
 def byte_size(buffer: Buffer) -> Size:
@@ -28,13 +30,18 @@ def byte_size(buffer: Buffer) -> Size:
 
 def plan_blocks(lives: Mapping[Buffer, Life], typical: Callable[[Size], int]) -> list[Block]:
     blocks: list[Block] = []
-    for buffer, (first, last) in sorted(lives.items(), key=lambda item: item[1]):
+    occupied: list[tuple[int, int, Block]] = []  # a heap, by the last step of each one's tenant
+    vacant: list[Block] = []  # in the order in which they were left
+    for number, (buffer, (first, last)) in enumerate(sorted(lives.items(), key=lambda item: item[1])):
         needed = typical(byte_size(buffer))
-        vacant = [block for block in blocks if block.free_after < first]
+        while occupied and occupied[0][0] < first:
+            vacant.append(heapq.heappop(occupied)[-1])
         # The one that grows least; of those, the one that was left last, since it is still in the cache.
-        block = min(vacant, key=lambda block: (max(needed - block.typical_bytes, 0), -block.free_after), default=None)
-        if block is None:
+        if growths := [max(needed - block.typical_bytes, 0) for block in reversed(vacant[-_MOST_CANDIDATES:])]:
+            block = vacant.pop(-1 - growths.index(min(growths)))
+        else:
             blocks.append(block := Block())
         block.tenants.append(buffer)
-        block.typical_bytes, block.free_after = max(block.typical_bytes, needed), last
+        block.typical_bytes = max(block.typical_bytes, needed)
+        heapq.heappush(occupied, (last, number, block))
     return blocks

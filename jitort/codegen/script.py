@@ -55,7 +55,8 @@ class _Writer:
         self.calls: list[Call] = []
         self.scratch: list[Formula] = []
         self.lives: dict[Buffer, arena.Life] = {}
-        self.ended_loops: list[range] = []
+        self.touched: list[Buffer] = []  # temporaries, once for each use
+        self.born_in: dict[Buffer, int] = {}  # the start of the outermost ended loop in which each was first used
 
     def steps(self, steps: list[Step]) -> None:
         for step in steps:
@@ -71,7 +72,8 @@ class _Writer:
         now = len(self.words)
         first, _ = self.lives.get(buffer, (now, now))
         # What is read after the loop that wrote it must survive the beginning of every later trip.
-        self.lives[buffer] = min([first, *[loop.start for loop in self.ended_loops if first in loop]]), now
+        self.lives[buffer] = self.born_in.get(buffer, first), now
+        self.touched.append(buffer)
         return _Slot("blocks", buffer)
 
     def launch(self, launch: Launch) -> None:
@@ -87,16 +89,18 @@ class _Writer:
         self.words += [Instruction.CALL, _Slot("kernels", key), *counts, len(arguments), *arguments]
 
     def repetition(self, loop: Repetition) -> None:
-        start, counter = len(self.words), _Slot("sizes", loop.counter)
+        start, counter, before = len(self.words), _Slot("sizes", loop.counter), len(self.touched)
         condition = -1 if loop.condition is None else self.buffer(loop.condition.subject)
         self.words += [Instruction.TEST, counter, _Slot("sizes", formula(loop.counter.extent)), condition, 0]
         self.steps(loop.body)
         self.words += [Instruction.NEXT, counter, start]
         self.words[start + 4] = len(self.words)
-        self.ended_loops.append(range(start, len(self.words)))
-        for buffer, (first, last) in self.lives.items():
-            if first < start <= last:  # The next trip needs it too.
+        for buffer in self.touched[before:]:
+            first, _ = self.lives[buffer]
+            if first < start:  # The next trip needs it too.
                 self.lives[buffer] = first, len(self.words) - 1
+            else:
+                self.born_in[buffer] = start
 
     def fields(self, blocks: list[arena.Block]) -> dict[str, Any]:
         def keys(section: str) -> list[Any]:
