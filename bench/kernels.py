@@ -11,9 +11,6 @@ layout at the model's edges, which a convolution inside a network does not pay.
 """
 
 import sys
-import tempfile
-from contextlib import closing
-from pathlib import Path
 
 from command import conclude, make_parser, print_row, select
 from engines import Comparison
@@ -57,15 +54,13 @@ def main() -> int:
 
     cases, floors = {}, {}
     comparison = Comparison(options.engines, options.threads, options.rounds, BURST_SECONDS, options.best)
-    with tempfile.TemporaryDirectory() as folder, closing(comparison):
-        print_row("", [*(f"{engine} us" for engine in comparison.engines), "speedup", "floor"])
-        for name in names:
-            workload, path = WORKLOADS[name], Path(folder, f"{name}.onnx")
-            path.write_bytes(workload.model().SerializeToString())
-            bound, floors[name] = floor(workload, limits, peak)
-            cases[name] = results = comparison.measure(path, workload.feeds(), TOLERANCE)
-            cells = [format_cell(result, floors[name]) for result in results.values()]
-            print_row(name, [*cells, format_speedup(speedup(results)), bound], results)
+    print_row("", [*(f"{engine} us" for engine in comparison.engines), "speedup", "floor"])
+    for name in names:
+        workload = WORKLOADS[name]
+        bound, floors[name] = floor(workload, limits, peak)
+        cases[name] = results = comparison.measure(workload.model().SerializeToString(), workload.feeds(), TOLERANCE)
+        cells = [format_cell(result, floors[name]) for result in results.values()]
+        print_row(name, [*cells, format_speedup(speedup(results)), bound], results)
     machine = dict(target=target.name, flops_per_second=peak, bytes_per_second=bandwidth, floors_ms=floors)
     return conclude(cases, comparison.engines, options, **machine)
 

@@ -5,7 +5,6 @@ exporting needs the `export` extra. `difference` is jitort's relative RMS differ
 """
 
 import sys
-from contextlib import closing
 from pathlib import Path
 
 from cases import CASES
@@ -43,13 +42,13 @@ def main() -> int:
         return int(len(paths) < len(names))
 
     cases = {}
-    with closing(Comparison(options.engines, options.threads, options.rounds, BURST_SECONDS)) as comparison:
-        print_row("", [*(f"{engine} ms" for engine in comparison.engines), "speedup", "difference"])
-        for name, path in paths.items():
-            cases[name] = results = comparison.measure(path, CASES[name].feeds(), CASES[name].tolerance)
-            difference = results.get("jitort", {}).get("difference")
-            verdict = [format_speedup(speedup(results)), "-" if difference is None else f"{difference:.0e}"]
-            print_row(name, [*map(format_time, results.values()), *verdict], results)
+    comparison = Comparison(options.engines, options.threads, options.rounds, BURST_SECONDS)
+    print_row("", [*(f"{engine} ms" for engine in comparison.engines), "speedup", "difference"])
+    for name, path in paths.items():
+        cases[name] = results = comparison.measure(path, CASES[name].feeds(), CASES[name].tolerance)
+        difference = results.get("jitort", {}).get("difference")
+        verdict = [format_speedup(speedup(results)), "-" if difference is None else f"{difference:.0e}"]
+        print_row(name, [*map(format_time, results.values()), *verdict], results)
     return conclude(cases, comparison.engines, options)
 
 

@@ -26,6 +26,7 @@ from jitort.runtime.signature import ModelMetadata, NodeArg
 from jitort.runtime.sparse import OrtSparseFormat, SparseTensor
 from jitort.runtime.streaming import Stream
 from jitort.runtime.values import OrtValue
+from jitort.tools.benchmark import Timing, benchmark
 from jitort.version import __version__, get_build_info, get_version_string
 from jitort.warming import warmup
 
@@ -58,7 +59,9 @@ __all__ = [
     "SessionOptions",
     "SparseTensor",
     "Stream",
+    "Timing",
     "__version__",
+    "benchmark",
     "create_and_register_allocator",
     "disable_telemetry_events",
     "enable_telemetry_events",

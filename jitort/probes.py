@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, product
@@ -13,18 +14,13 @@ from jitort.ir import dtypes
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.program import ValueInfo
 from jitort.runtime.feeds import admit, split_type
+from jitort.tools.samples import dimension_name, make_up, open_dimensions, require_open, sizes_in, sizes_of
 
 Point: TypeAlias = dict[str, int]  # a size for each name
 
 _MOST_SWEPT = 4096  # sizes of one range; a longer one is tried at its start, and at even steps
 _MOST_CORNERS = 81
 _MOST_READ = 4096  # elements; the compiler looks into no larger input
-
-
-def dimension_name(info: ValueInfo, axis: int) -> str:
-    """The model's own name for it, or one like `image:2`. It is empty if the size is fixed."""
-    declared = (info.shape or ())[axis]
-    return "" if isinstance(declared, int) else declared or f"{info.name}:{axis}"
 
 
 class Space:
@@ -38,16 +34,9 @@ class Space:
         self._listed: dict[str, list[int]] = {}
         self._ranges: dict[str, Sequence[int]] = {}
         self._usual: Point = {}  # where a dimension has a range, the size that is tried first
-        open_axes = [(info, axis) for info in infos for axis in range(len(info.shape or ()))]
-        names = [name for name in dict.fromkeys(dimension_name(*each) for each in open_axes) if name]
-        if unknown := [name for name in dims if name not in names]:
-            raise InvalidArgument(f"The model's inputs have no open dimension {unknown[0]!r}. They have {names}")
-        sampled = {
-            dimension_name(info, axis): self._sample[info.name].shape[axis]
-            for info, axis in open_axes
-            if isinstance(self._sample.get(info.name), np.ndarray)
-        }
-        for number, name in enumerate(names):
+        require_open(infos, dims)
+        sampled = sizes_in(infos, self._sample)
+        for number, name in enumerate(open_dimensions(infos)):
             self._add(name, dims.get(name), sampled.get(name), 32 * (number + 2))
         self._asked = set(dims)
 
@@ -78,7 +67,7 @@ class Space:
                     yield point, are_landmarks
 
     def feed(self, point: Point, hollow: bool = False) -> dict[str, Any]:
-        """The sample, repeated or cut to these sizes, and zeros for what it lacks. A `hollow` one cannot be run."""
+        """The sample, repeated or cut to these sizes, and made-up values for the rest. A `hollow` one cannot be run."""
         return {info.name: self._value(info, point, hollow) for info in self._infos}
 
     def _add(self, name: str, asked: int | Iterable[int] | None, sampled: int | None, guess: int) -> None:
@@ -106,20 +95,21 @@ class Space:
         sample = self._sample.get(info.name)
         kind, element = split_type(info.type)
         if kind != "tensor" or info.shape is None:
-            if info.name not in self._sample and kind != "optional":
-                raise InvalidArgument(f"The input {info.name!r} is no tensor of a known rank, so it needs a sample")
-            return sample
+            return sample if info.name in self._sample else self._made_up(info, point)
         names = [dimension_name(info, axis) for axis in range(len(info.shape))]
         if sample is not None and self._asked.isdisjoint(names):
             return sample
         shape: Any = [point[name] if name else size for name, size in zip(names, info.shape)]
-        dtype = dtypes.BY_NAME[element]
-        blank = np.broadcast_to(np.array("" if dtype is dtypes.STRING else 0, dtype.numpy), shape)
-        if hollow and blank.size > _MOST_READ:
-            return blank
+        count = math.prod(shape)
+        if count == 0 or (hollow and count > _MOST_READ):
+            dtype = dtypes.BY_NAME[element]
+            return np.broadcast_to(np.array("" if dtype is dtypes.STRING else 0, dtype.numpy), shape)
         if sample is None or sample.size == 0:
-            return blank.copy()
+            return self._made_up(info, point)
         return sample[np.ix_(*[np.arange(size) % had for size, had in zip(shape, sample.shape)])]
+
+    def _made_up(self, info: ValueInfo, point: Point) -> Any:
+        return make_up(info, sizes_of(self._infos, point))
 
 
 def _landmarks(sizes: Sequence[int], usual: int) -> list[int]:

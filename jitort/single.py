@@ -47,7 +47,7 @@ class Operator:
         definition = schema.definition if schema else None
         names = ["" if value is None else f"input{n}" for n, value in enumerate(inputs)]
         feeds = {name: value for name, value in zip(names, _as_values(inputs, definition)) if name}
-        count = outputs or _output_count(definition, inputs, attributes)
+        count = outputs or output_count(definition, inputs, attributes)
         node = helper.make_node(self.__name__, names, [f"output{n}" for n in range(count)], self.__name__, None, domain)
         node.attribute.extend(
             _attribute(*pair, definition) for pair in sorted(attributes.items()) if pair[1] is not None
@@ -101,7 +101,7 @@ def _kind(name: str, value: np.ndarray | list[np.ndarray]) -> _Kind:
     return (name, f"seq(tensor({dtype}))", None) if isinstance(value, list) else (name, f"tensor({dtype})", array.ndim)
 
 
-def _output_count(definition: defs.OpSchema | None, inputs: Sequence[Any], attributes: dict[str, Any]) -> int:
+def output_count(definition: defs.OpSchema | None, inputs: Sequence[Any], attributes: dict[str, Any]) -> int:
     """The required outputs, or all if none is required."""
     if definition is None:
         return 1

@@ -11,7 +11,7 @@ from jitort.api import InferenceSession
 from jitort.ir.errors import Error, Fail, InvalidArgument
 from jitort.ir.program import Entry, Guard, Source, Stage, ValueInfo
 from jitort.loader import Loader
-from jitort.probes import Point, Space, dimension_name
+from jitort.probes import Point, Space
 from jitort.runtime.cache.configuration import CACHE_DIR, CACHE_ONLY
 from jitort.runtime.cache.disk import DiskStore, guards_of
 from jitort.runtime.formulas import Formulas
@@ -20,6 +20,7 @@ from jitort.runtime.machine import CPU_ENTRY, choose_target, named_target, runna
 from jitort.runtime.options import SessionOptions
 from jitort.runtime.request import check_known
 from jitort.runtime.signature import override_dimensions
+from jitort.tools.samples import dimension_name
 
 _PIN = "listed"  # how the symbols of listed sizes begin
 
@@ -52,11 +53,12 @@ def warmup(
     warmer = _Warmer(source, options, target.name, inputs or {}, outputs or ())
     space = Space(warmer.entry.available, dims or {}, inputs or {})
     label = "warming" if isinstance(source, bytes) else os.path.basename(source)
+    hidden = None if progress else True  # None hides a bar where there is no terminal.
 
     to_run: list[Point] = []
     for listed in space.listed_points():
         title = " ".join([label, *(f"{name}={size}" for name, size in listed.items())])
-        probes = tqdm(list(space.probes(listed)), title, unit="shape", disable=not progress)
+        probes = tqdm(list(space.probes(listed)), ascii(title)[1:-1], unit="shape", disable=hidden)
         to_run += warmer.cover(space, listed, probes)
     if to_run and target not in runnable_targets():
         raise Fail(
@@ -65,7 +67,7 @@ def warmup(
         )
     if to_run:
         session = InferenceSession(source, options)
-        for point in tqdm(to_run, f"{label}, later stages", unit="run", disable=not progress):
+        for point in tqdm(to_run, "later stages", unit="run", disable=hidden):
             try:
                 session.run(outputs, space.feed(point))
             except Error as error:

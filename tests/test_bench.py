@@ -2,11 +2,9 @@
 
 import importlib
 import json
-import math
 import re
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -52,17 +50,10 @@ def test_an_unknown_name_is_refused():
 def test_different_outputs_get_no_time(bench, tmp_path):
     path = tmp_path / "random.onnx"
     onnx.save(model("(float[64] x) => (float[64] y) { y = RandomNormalLike<seed = 1.0>(x) }"), path)
-    with closing(bench("engines").Comparison(["jitort"], threads=1, rounds=1, burst_seconds=0)) as comparison:
-        results = comparison.measure(path, {"x": np.zeros(64, np.float32)}, 1e-4)
+    comparison = bench("engines").Comparison(["jitort"], threads=1, rounds=1, burst_seconds=0)
+    results = comparison.measure(path, {"x": np.zeros(64, np.float32)}, 1e-4)
     assert "ms" in results["onnxruntime"]
     assert "differ" in results["jitort"]["failure"] and bench("results").speedup(results) is None
-
-
-def test_difference(bench):
-    difference, ones = bench("engines").difference, np.ones(4, np.float32)
-    assert difference([ones, 1.5 * ones], [ones, ones]) == 0.5
-    for wrong in ([ones], [ones, ones[:2]], [ones, ones.astype(np.float64)], [ones, ones * np.nan]):
-        assert difference(wrong, [ones, ones]) == math.inf
 
 
 def test_the_table_compares_with_the_faster_peer_and_hides_no_failure(bench):

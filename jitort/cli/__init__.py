@@ -1,21 +1,29 @@
-"""The `jitort` command. Each subcommand is a module with a docstring, `add_arguments(parser)` and `run(arguments)`."""
+"""The `jitort` command.
+
+Each subcommand is a module with a docstring, `add_arguments(parser)` and `run(arguments)`, which may return a status.
+"""
 
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from jitort.cli import cache, execute, warmup
+from jitort.cli import bench, cache, check, execute, run, warmup
+from jitort.cli.printing import printable
 from jitort.ir.errors import Error
+from jitort.tools.engines import reason
 
-COMMANDS = {"exec": execute, "warmup": warmup, "cache": cache}
+_INTERRUPTED, _UNREAD = 130, 141  # as shells report SIGINT and SIGPIPE
+
+COMMANDS = {"run": run, "bench": bench, "check": check, "exec": execute, "warmup": warmup, "cache": cache}
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message} (see `{self.prog} --help`)\n")
+        self.exit(2, f"{self.prog}: {printable(message)} (see `{self.prog} --help`)\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,10 +33,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
     arguments = parser.parse_args(argv)
     try:
-        COMMANDS[arguments.command].run(arguments)
-    except Error as error:
         if arguments.command == "exec":  # The program's own failure keeps its traceback.
-            raise
-        print(f"jitort {arguments.command}: {error.cause}", file=sys.stderr)
+            execute.run(arguments)
+            return 0
+        return _run(arguments)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    try:
+        status = COMMANDS[arguments.command].run(arguments)
+        sys.stdout.flush()
+        return status or 0
+    except BrokenPipeError:  # As after `| head`. Python would complain when it flushes again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _UNREAD
+    except (Error, OSError, MemoryError) as error:
+        print(f"jitort {arguments.command}: {printable(reason(error))}", file=sys.stderr)
         return 1
-    return 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import re
 from typing import Any
 
@@ -13,7 +14,7 @@ from jitort.tools.feeds import complete_feed, read_inputs
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     """MODEL, --dim, --inputs, --threads and --json, for a command that runs a model on one feed."""
-    parser.add_argument("model", metavar="MODEL", help="an ONNX file")
+    add_model(parser)
     parser.add_argument(
         "--dim",
         action="append",
@@ -25,6 +26,11 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add_inputs(parser)
     parser.add_argument("--threads", type=count, default=0, metavar="N", help="default: one for each core")
     add_json(parser)
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    example = "'MatMul(float[n,512], const float[512,512])'"
+    parser.add_argument("model", metavar="MODEL", help=f"an ONNX file, or one operator, such as {example}")
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
@@ -56,6 +62,12 @@ def count(text: str) -> int:
     if not re.fullmatch(r"0*[1-9][0-9]{0,5}", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a count from 1 to 999999")
     return int(text)
+
+
+def amount(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a finite number of 0 or more")
+    return float(text)
 
 
 def sizes(text: str) -> tuple[str, range | list[int]]:

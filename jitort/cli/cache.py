@@ -4,32 +4,35 @@ from __future__ import annotations
 
 import argparse
 
+from jitort.cli.arguments import add_json
+from jitort.cli.printing import megabytes, print_json, print_line, print_table, working
 from jitort.ir.errors import Fail
 from jitort.runtime.cache.configuration import CACHE_DIR, cache_folder
 from jitort.runtime.cache.folder import KINDS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", choices=["info", "clear"])
-    parser.add_argument("--cache-dir", metavar="DIR", default="")
+    parser.add_argument("action", choices=["info", "clear"], help="show what is there, or remove it")
+    parser.add_argument("--cache-dir", metavar="DIR", default="", help="default: JITORT_CACHE_DIR, or the user's own")
+    add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     folder = cache_folder({CACHE_DIR: arguments.cache_dir})
     entries = folder.entries()
-    total = _megabytes(sum(entry.size for entry in entries))
+    total = sum(entry.size for entry in entries)
+    sizes = {kind: [entry.size for entry in entries if entry.kind == kind] for kind in KINDS}
     if arguments.action == "clear":
         try:
-            folder.trim(0)
+            with working("clearing"):
+                folder.trim(0)
         except OSError as error:
             raise Fail(f"Cannot clear the cache in {folder.path}: {error.strerror}") from None
-        print(f"Removed {len(entries)} entries, {total}, from {folder.path}")
-        return
-    print(f"{folder.path}: {total} of at most {_megabytes(folder.limit)}")
-    for kind in KINDS:
-        sizes = [entry.size for entry in entries if entry.kind == kind]
-        print(f"{kind:8} {len(sizes):6} entries {_megabytes(sum(sizes)):>12}")
-
-
-def _megabytes(size: int) -> str:
-    return f"{size / (1 << 20):,.1f} MB"
+    if arguments.json:
+        kinds = {kind: {"entries": len(each), "bytes": sum(each)} for kind, each in sizes.items()}
+        print_json({"folder": folder.path, "limit": folder.limit, "bytes": total, "kinds": kinds})
+    elif arguments.action == "clear":
+        print_line(f"Removed {len(entries)} entries, {megabytes(total)}, from {folder.path}")
+    else:
+        print_line(f"{folder.path}: {megabytes(total)} of at most {megabytes(folder.limit)}")
+        print_table(([kind, f"{len(each)} entries", megabytes(sum(each))] for kind, each in sizes.items()), "<>>")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 
@@ -28,6 +29,13 @@ def print_table(rows: Iterable[Sequence[object]], alignment: str) -> None:
 def print_json(result: Any) -> None:
     """JSON has no NaN or infinity, so they are written as strings."""
     print(json.dumps(_strict(result), indent=2))
+
+
+def working(doing: str) -> AbstractContextManager[object]:
+    """Shows on a terminal what is going on, for work that has no steps to count."""
+    from tqdm import tqdm
+
+    return tqdm(desc=doing, bar_format="{desc}...", leave=False, disable=None)
 
 
 def megabytes(size: float) -> str:

@@ -3,57 +3,52 @@
 from __future__ import annotations
 
 import argparse
-import re
-from zipfile import BadZipFile
+from typing import Any
 
-import numpy as np
-
-from jitort.ir.errors import InvalidArgument
+from jitort.cli.arguments import add_inputs, add_json, sizes
+from jitort.cli.printing import print_json, print_line
+from jitort.runtime.cache.configuration import CACHE_ONLY, CACHE_SIZE
+from jitort.runtime.options import SessionOptions
+from jitort.tools.feeds import read_inputs, signature_of
 from jitort.warming import warmup
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("models", nargs="+", metavar="MODEL")
+    parser.add_argument("models", nargs="+", metavar="MODEL", help="an ONNX file")
     parser.add_argument(
         "--dim",
         action="append",
         default=[],
-        type=_dimension,
+        type=sizes,
         metavar="NAME=SIZES",
         help="batch=1,8 compiles for each listed size, and sequence=1:512 for that range, with both its ends",
     )
-    parser.add_argument("--inputs", metavar="FILE.npz", help="sample inputs, to reach the stages that depend on data")
+    add_inputs(parser)
     parser.add_argument("--output", action="append", metavar="NAME", help="an output that runs ask for (default: all)")
     parser.add_argument("--cpu", metavar="NAME", help="the processor to compile for (default: this one)")
-    parser.add_argument("--cache-dir", metavar="DIR")
+    parser.add_argument("--cache-dir", metavar="DIR", help="default: JITORT_CACHE_DIR, or the user's own")
+    add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    inputs = _read_arrays(arguments.inputs) if arguments.inputs else None
+    report = []
     for model in arguments.models:
         compiled = warmup(
             model,
             dict(arguments.dim),
-            inputs=inputs,
+            inputs=_samples(model, arguments.inputs) if arguments.inputs else None,
             outputs=arguments.output,
             cpu=arguments.cpu,
             cache_dir=arguments.cache_dir,
         )
-        print(f"{model}: stages compiled: {compiled}")
+        report.append({"model": model, "stages_compiled": compiled})
+        if not arguments.json:
+            print_line(f"{model}: stages compiled: {compiled}")
+    if arguments.json:
+        print_json(report)
 
 
-def _dimension(text: str) -> tuple[str, range | list[int]]:
-    name, _, sizes = text.rpartition("=")
-    if name and (ends := re.fullmatch(r"([0-9]+):([0-9]+)", sizes)):
-        return name, range(int(ends[1]), int(ends[2]) + 1)
-    if name and re.fullmatch(r"[0-9]+(,[0-9]+)*", sizes):
-        return name, [int(size) for size in sizes.split(",")]
-    raise argparse.ArgumentTypeError(f"{text!r} is not like batch=1,8 or sequence=1:512")
-
-
-def _read_arrays(path: str) -> dict[str, np.ndarray]:
-    try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            return dict(archive)
-    except (OSError, ValueError, BadZipFile) as error:
-        raise InvalidArgument(f"Cannot read the sample inputs in {path}: {error}") from None
+def _samples(model: str, sources: list[str]) -> dict[str, Any]:
+    uncached = SessionOptions()  # The warm-up may be for another folder and another processor.
+    uncached._config |= {CACHE_SIZE: "0", CACHE_ONLY: "0"}
+    return read_inputs(signature_of(model, uncached), sources)

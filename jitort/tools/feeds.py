@@ -10,14 +10,14 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from jitort.ir.errors import InvalidArgument
+from jitort.ir.errors import Error, InvalidArgument
 from jitort.ir.program import Signature, ValueInfo
 from jitort.loader import Loader
 from jitort.runtime.feeds import admit, split_type
 from jitort.runtime.machine import CPU_ENTRY, choose_target
 from jitort.runtime.options import SessionOptions
 from jitort.runtime.request import check_known
-from jitort.tools.samples import choose_sizes, make_up
+from jitort.tools.samples import choose_sizes, make_up, sizes_in
 
 
 def signature_of(model: str | bytes, options: SessionOptions | None = None) -> Signature:
@@ -32,7 +32,14 @@ def complete_feed(signature: Signature, dims: Mapping[str, int], given: Mapping[
     check_known("input", list(given), known)
     feed = {info.name: admit(info, given[info.name]) for info in known if info.name in given}
     sizes = choose_sizes(signature.inputs, dims, feed)
-    return {info.name: make_up(info, sizes) for info in signature.inputs if info.name not in feed} | feed
+    feed |= {info.name: make_up(info, sizes) for info in signature.inputs if info.name not in feed}
+    return {info.name: feed[info.name] for info in known if info.name in feed}
+
+
+def with_sizes(error: Error, signature: Signature, feed: Mapping[str, Any]) -> Error:
+    """A run's error, with the open sizes: a made-up one may be the cause."""
+    sizes = ", ".join(f"{name}={size}" for name, size in sizes_in(signature.inputs, feed).items())
+    return type(error)(f"{error.cause} (with {sizes})") if sizes else error
 
 
 def read_inputs(signature: Signature, sources: Iterable[str]) -> dict[str, Any]:

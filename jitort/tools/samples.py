@@ -16,7 +16,8 @@ from jitort.runtime.feeds import split_type
 
 _USUAL_SIZE = 64  # Image networks want a multiple of 32.
 _TOKENS = 30  # Even vocabularies of letters have this many.
-_SAMPLE_RATE = 16000
+_SAMPLE_RATE, _SAMPLES = 16000, 512
+_RATE = "^sr$|sampl.*rate"
 _WORDS = "the of and a to in is that it for on with as file number return value time".split()  # noqa: SIM905
 
 
@@ -40,8 +41,12 @@ def open_axes(infos: Iterable[ValueInfo]) -> Iterator[tuple[str, ValueInfo, int]
                 yield name, info, axis
 
 
+def open_dimensions(infos: Iterable[ValueInfo]) -> list[str]:
+    return list(dict.fromkeys(name for name, _, _ in open_axes(infos)))
+
+
 def require_open(infos: Iterable[ValueInfo], asked: Iterable[str]) -> None:
-    names = list(dict.fromkeys(name for name, _, _ in open_axes(infos)))
+    names = open_dimensions(infos)
     if unknown := [name for name in asked if name not in names]:
         raise InvalidArgument(f"The model's inputs have no open dimension {unknown[0]!r}. They have {names}")
 
@@ -60,19 +65,23 @@ def choose_sizes(infos: Sequence[ValueInfo], dims: Mapping[str, int], given: Map
             raise InvalidArgument(f"The dimension {name!r} cannot have the negative size {size}")
         if settled.setdefault(name, size) != size:
             raise InvalidArgument(f"The dimension {name!r} cannot be {size}: the inputs make it {settled[name]}")
-    sizes = dict(settled)
+    sizes, length = dict(settled), _SAMPLES if any(_named(info, _RATE) for info in infos) else _USUAL_SIZE
     for name, info, axis in open_axes(infos):
-        sizes.setdefault(name, _usual_size(name, info, axis))
+        sizes.setdefault(name, _usual_size(name, info, axis, length))
+    chosen = sizes_of(infos, sizes)
+    if not any(_is_past(*each) for each in open_axes(infos)):
+        return chosen
+    # A decoder's mask covers the cache too, whether exporters call that `total` or `past_sequence_length + 1`.
+    others = open_dimensions(info for info in infos if not _named(info, "mask"))
+    totals = {name: chosen.past + chosen.tokens for name in sizes if name not in others and name not in settled}
+    return chosen._replace(by_name=sizes | totals)
 
+
+def sizes_of(infos: Sequence[ValueInfo], by_name: dict[str, int]) -> Sizes:
     texts = (info for info in infos if info.shape and "int" in info.type and not _named(info, "mask|len"))
-    tokens = next((_shape(info, sizes)[-1] for info in texts), _USUAL_SIZE)
-    cached = (name for name, info, axis in open_axes(infos) if _is_past(name, info, axis))
-    if (past := next(cached, None)) is None:
-        return Sizes(sizes, tokens, 0)
-    # A decoder's mask covers the cache too, though exporters call that `total` or `past_sequence_length + 1`.
-    others = {name for name, info, _ in open_axes(infos) if not _named(info, "mask")}
-    totals = {name: sizes[past] + tokens for name in sizes if name not in others and name not in settled}
-    return Sizes(sizes | totals, tokens, sizes[past])
+    tokens = next((_shape(info, by_name)[-1] for info in texts), _USUAL_SIZE)
+    past = next((by_name[name] for name, info, axis in open_axes(infos) if _is_past(name, info, axis)), 0)
+    return Sizes(by_name, tokens, past)
 
 
 def make_up(info: ValueInfo, sizes: Sizes) -> Any:
@@ -99,7 +108,7 @@ def _elements(info: ValueInfo, dtype: dtypes.DType, shape: list[int], sizes: Siz
         return random.uniform(0.5, 1, shape) if is_positive else random.standard_normal(shape, np.float32)
     if _named(info, "use_cache"):
         return sizes.past > 0
-    if _named(info, "^sr$|sampl.*rate"):
+    if _named(info, _RATE):
         return _SAMPLE_RATE
     if _named(info, "(^|_)len|length"):
         return sizes.past if _named(info, "past") else sizes.tokens
@@ -112,13 +121,13 @@ def _elements(info: ValueInfo, dtype: dtypes.DType, shape: list[int], sizes: Siz
     return random.integers(0, _TOKENS if _named(info, "ids|token|bytes") else 2, shape)  # Else it may be an index.
 
 
-def _usual_size(name: str, info: ValueInfo, axis: int) -> int:
+def _usual_size(name: str, info: ValueInfo, axis: int, length: int) -> int:
     if "batch" in name.lower():
         return 1
     if _is_past(name, info, axis):
         return 0
     is_batch = axis == 0 or (axis == 1 and _named(info, r"^(state|[hc]0?)$"))  # as in a recurrent layer's state
-    return 1 if is_batch and not re.search("seq|len", name.lower()) else _USUAL_SIZE
+    return 1 if is_batch and not re.search("seq|len", name.lower()) else length
 
 
 def _is_past(name: str, info: ValueInfo, axis: int) -> bool:

@@ -1,0 +1,79 @@
+"""Say whether a model is supported, and find the first node whose result differs from another engine's."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING
+
+from jitort.cli.arguments import add_model_arguments, amount, feed_for
+from jitort.cli.printing import print_json, print_line
+from jitort.tools.engines import is_installed, require_peer
+from jitort.tools.operators import model_source
+
+if TYPE_CHECKING:
+    from jitort.tools.checking import Finding, Verdict
+
+_PEERS = "onnxruntime", "reference"
+_MOST_LISTED = 8
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("--against", choices=_PEERS, help="default: onnxruntime if installed, else ONNX's reference")
+    parser.add_argument("--tolerance", type=amount, default=1e-3, help="of any one element (default: 0.001)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from jitort.tools.checking import check
+
+    peer = arguments.against or next(filter(is_installed, _PEERS))
+    require_peer(peer, _PEERS)
+    source, make_feed = model_source(arguments.model), partial(feed_for, arguments)
+    verdict = check(source, make_feed, peer, arguments.tolerance, arguments.threads)
+    if arguments.json:
+        print_json({"agrees": verdict.agrees, **asdict(verdict)})
+    else:
+        for line in _describe(verdict):
+            print_line(line)
+    return int(not verdict.agrees)
+
+
+def _describe(verdict: Verdict) -> Iterator[str]:
+    peer = "the ONNX reference" if verdict.against == "reference" else verdict.against
+    if not verdict.supported:
+        yield f"Not supported: {verdict.failure}"
+        return
+    yield "The model is supported."
+    if verdict.failure:
+        yield f"jitort fails on these inputs, and {peer} does not: {verdict.failure}"
+        return
+    if verdict.outputs:
+        name, largest = max(verdict.outputs.items(), key=lambda pair: pair[1])
+        judgement = "agree with" if largest <= verdict.tolerance else "differ from"
+        yield f"The outputs {judgement} {peer}'s. The largest difference is {largest:.1e}, in {name!r}."
+    yield from _some([f"Not compared: {what}: {why[:200]}" for what, why in verdict.skipped.items()])
+    if verdict.first:
+        yield from _describe_finding(verdict.first, peer)
+    elif verdict.compared:
+        yield f"Nodes compared: {verdict.compared}. None differs by itself."
+
+
+def _describe_finding(finding: Finding, peer: str) -> Iterator[str]:
+    yield f"The first node that differs is {', inside '.join([finding.node, *reversed(finding.inside)])}."
+    yield f"Its result {finding.value!r} is off by {finding.difference:.1e}: {finding.detail}."
+    if finding.kind == "alone":
+        yield f"It differs by itself: {peer} was given the same inputs."
+    elif finding.kind == "accumulated":
+        yield "Every node agrees when given the same inputs, so small differences add up or are magnified here."
+        yield "That is usual for float16 and quantised models, which need a larger --tolerance."
+    else:
+        yield f"It agrees with fusion off, and differs when optimised{' together with:' if finding.fused_with else '.'}"
+        yield from _some([f"  {place}" for place in finding.fused_with])
+
+
+def _some(lines: list[str]) -> list[str]:
+    rest = len(lines) - _MOST_LISTED
+    return lines if rest <= 1 else [*lines[:_MOST_LISTED], f"  and {rest} more, which --json lists"]

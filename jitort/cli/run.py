@@ -1,0 +1,50 @@
+"""Run a model once, and describe or save its outputs."""
+
+from __future__ import annotations
+
+import argparse
+
+from jitort.api import InferenceSession
+from jitort.cli.arguments import add_model_arguments, feed_for, options_for
+from jitort.cli.printing import print_json, print_table, working
+from jitort.ir.errors import Error
+from jitort.runtime.request import check_known
+from jitort.tools.feeds import with_sizes
+from jitort.tools.operators import model_source
+from jitort.tools.values import describe, save_arrays
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("--output", action="append", metavar="NAME", help="an output to compute (default: all)")
+    parser.add_argument("--save", metavar="FILE.npz", help="write the outputs to this file")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    with working("compiling and running"):
+        session = InferenceSession(model_source(arguments.model), options_for(arguments))
+        feed = feed_for(arguments, session._signature)
+        names = arguments.output or [output.name for output in session.get_outputs()]
+        check_known("output", names, session._signature.outputs)
+        try:
+            outputs = dict(zip(names, session.run(names, feed)))
+        except Error as error:
+            raise with_sizes(error, session._signature, feed) from None
+    if arguments.save:
+        save_arrays(arguments.save, outputs)
+    sides = {"inputs": feed, "outputs": outputs}
+    report = {side: {name: describe(value) for name, value in values.items()} for side, values in sides.items()}
+    if arguments.json:
+        return print_json(report)
+    rows = [["", "name", "type", "min", "mean", "max", "first"]]
+    for side, described in report.items():
+        for name, about in described.items():
+            figures = [_brief(about.get(key, "")) for key in ("min", "mean", "max")]
+            first = " ".join(map(_brief, about["first"]))
+            rows.append([side.removesuffix("s"), name, f"{about['type']}{about['shape']}", *figures, first])
+    print_table(rows, "<<<>>><")
+
+
+def _brief(value: object) -> str:
+    text = f"{value:.4g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= 24 else f"{text[:21]}..."
