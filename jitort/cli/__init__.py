@@ -11,14 +11,22 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from jitort.cli import bench, cache, check, execute, run, warmup
+from jitort.cli import bench, cache, check, execute, explain, run, warmup
 from jitort.cli.printing import printable
 from jitort.ir.errors import Error
 from jitort.tools.engines import reason
 
 _INTERRUPTED, _UNREAD = 130, 141  # as shells report SIGINT and SIGPIPE
 
-COMMANDS = {"run": run, "bench": bench, "check": check, "exec": execute, "warmup": warmup, "cache": cache}
+COMMANDS = {
+    "run": run,
+    "bench": bench,
+    "check": check,
+    "explain": explain,
+    "exec": execute,
+    "warmup": warmup,
+    "cache": cache,
+}
 
 
 class _Parser(argparse.ArgumentParser):
