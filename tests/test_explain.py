@@ -111,6 +111,14 @@ def test_winograd_counts_the_products_that_it_does(report):
     assert step["operations"] == 2 * 64 * 64 * (24 // 4) ** 2 * (4 + 2) ** 2
 
 
+def test_kernels_that_take_turns_move_nothing_between_them(report):
+    nodes = "d = Conv<group=64>(x, u)  y = Conv(d, w)"
+    proto = model(f"(float[1,64,96,96] x) => (y) {{ {nodes} }}", u=rand(64, 1, 3, 3), w=rand(64, 64, 1, 1))
+    (step,) = [step for step in steps_of(report(proto)) if step["kind"] == "rows + contraction"]
+    assert step["operations"] == 2 * 94 * 94 * 64 * (9 + 64)
+    assert step["bytes"] == 4 * 64 * (96 * 96 + 94 * 94 + 9 + 64)
+
+
 def test_a_lookup_moves_only_its_rows(report):
     (step,) = steps_of(report(model("(int64[3] i) => (y) { y = Gather(w, i) }", w=rand(1000, 16))))
     assert step["bytes"] == 3 * 8 + 2 * 3 * 16 * 4
@@ -150,6 +158,9 @@ def test_a_size_from_data_begins_a_stage(report):
     proto = model("(float[5] x) => (y) { i = NonZero(x)  y = Neg(i) }")
     first, second = report(proto, x=np.array([1, 0, 2, 0, 3], np.float32))["stages"]
     assert (first["role"], second["role"]) == ("from the model's inputs", "after stage 1")
+    assert (3, "element 0 of a value that an earlier stage computed") in [
+        (each["value"], each["source"]) for each in second["symbols"]
+    ]
     assert second["steps"][0]["number"] == len(first["steps"]) + 1
     assert (second["steps"][-1]["writes"], second["steps"][-1]["operations"]) == (["int64[1, 3]"], 3)
 

@@ -14,7 +14,7 @@ from jitort.compiler import Compilation
 from jitort.ir import fused, sizes
 from jitort.ir.guards import Fact
 from jitort.ir.loops import Buffer, Kernel
-from jitort.ir.program import Call, Entry
+from jitort.ir.program import Call, Entry, Source
 from jitort.runtime.program import Values
 from jitort.tools.explain import work
 from jitort.tools.explain.nodes import account_for
@@ -118,10 +118,7 @@ class _StageAnalysis:
                 step.floor_seconds, step.bound = max((computing, "arithmetic"), (moving, "memory"))
 
     def symbols(self) -> list[Symbol]:
-        return [
-            Symbol(name, self.binding.symbols[name], f"{'element' if element else 'dimension'} {position} of {value!r}")
-            for name, value, position, element in self.stage.sources
-        ]
+        return [Symbol(each.symbol, self.binding.symbols[each.symbol], _origin(each)) for each in self.stage.sources]
 
     def guards(self) -> list[Condition]:
         pinned = [Condition(f"{name!r} holds the bytes {content}") for name, content in self.stage.pinned]
@@ -163,6 +160,12 @@ def _role(entry: Entry, earlier: list[Compilation]) -> str:
             if any(isinstance(value, Entry) and value == entry for value in step.attributes.values()):
                 return f"the body of {step.place}"
     return "from the model's inputs"
+
+
+def _origin(source: Source) -> str:
+    is_internal = source.value.startswith("\0")
+    value = "a value that an earlier stage computed" if is_internal else repr(source.value)
+    return f"{'element' if source.element else 'dimension'} {source.position} of {value}"
 
 
 def _condition(fact: Fact) -> Condition:
