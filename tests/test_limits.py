@@ -3,7 +3,7 @@
 import tracemalloc
 
 import pytest
-from support import assert_same, i64, run
+from support import agrees, assert_same, i64, model_for, rand, run, session
 from test_reader import LOCAL, assert_well_formed, parse, read
 
 from jitort.ir import errors
@@ -48,3 +48,13 @@ def test_a_huge_constant_is_computed_in_the_run():
         tracemalloc.stop()
     assert_same(results, [i64([1 + (1 << 25)])])
     assert peak < 1 << 26
+
+
+def test_a_wide_concatenation_is_cut_into_kernels(monkeypatch):
+    monkeypatch.setattr("jitort.lower.views._MOST_JOINED", 3)
+    feeds = {f"x{n}": rand(2, 1 + n % 3) for n in range(10)}
+    nodes = f"y = Concat<axis=1>({', '.join(feeds)})"
+    agrees(nodes, feeds, rtol=0, atol=0)
+    opened = session(model_for(nodes, feeds))
+    opened.run(None, feeds)
+    assert opened.cache_info().kernels > 1

@@ -11,6 +11,8 @@ from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Shape, Size
 from jitort.lower.tensor import Tensor, compute, compute_parts, full
 
+_MOST_JOINED = 64  # by one kernel; LLVM's time and memory grow much faster than a kernel does
+
 
 def listed(elements: Sequence[Scalar]) -> Tensor:
     """A vector of sizes or other scalars."""
@@ -43,6 +45,9 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     if first.vacancy and first.vacancy.can_append(axis) and parts[1:]:
         return first.vacancy.append(concatenate(parts[1:], axis), axis)
     parts = [part for part in parts if part.shape[axis] != 0] or [first]
+    if len(parts) > _MOST_JOINED:
+        runs = [parts[start : start + _MOST_JOINED] for start in range(0, len(parts), _MOST_JOINED)]
+        return concatenate([concatenate(run, axis).stored() for run in runs], axis)
     *starts, total = itertools.accumulate([0, *(part.shape[axis] for part in parts)])
     before, _, after = first.around(axis)
     return compute_parts(
