@@ -115,6 +115,7 @@ def test_names_and_odd_values_are_printed_safely(capsys):
         (["run", "m.onnx", "--inputs", "."], "no files named like input_0.pb"),
         (["run", "m.onnx", "--output", "z"], "Invalid output name"),
         (["run", "Nonesuch(float[2])"], "no operator named 'Nonesuch'"),
+        (["run", "Split<num_outputs=2.5>(float[4])"], "how many outputs"),
         (["run", "Relu(real[2])"], "'real[2]' is not like"),
         (["run", "Softmax<axis=>(float[2])"], "text syntax"),
         (["run", "Add(float[n], const float[n])"], "cannot have an open dimension"),
@@ -139,6 +140,12 @@ def test_every_command_has_help(capsys, command):
     assert command == "exec" or "--json" in capsys.readouterr().out
 
 
+def test_an_absurd_number_of_threads_is_refused(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["bench", "missing.onnx", "--threads", "1,99999"])
+    assert "from 1 to 1024" in capsys.readouterr().err
+
+
 def test_warmup_and_cache_write_json(capsys):
     assert main(["warmup", "m.onnx", "--dim", "n=3", "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == [{"model": "m.onnx", "stages_compiled": 1}]
@@ -148,8 +155,8 @@ def test_warmup_and_cache_write_json(capsys):
 
 
 def test_benchmark_sweeps():
-    timings = jitort.benchmark("Relu(float[n])", {"n": [1, 8]}, threads=[2], seconds=0, progress=False)
-    assert [(t.engine, t.dims, t.threads) for t in timings] == [("jitort", {"n": 1}, 2), ("jitort", {"n": 8}, 2)]
+    timings = jitort.benchmark("Relu(float[n])", {"n": [1, 8]}, threads=[1], seconds=0, progress=False)
+    assert [(t.engine, t.dims, t.threads) for t in timings] == [("jitort", {"n": 1}, 1), ("jitort", {"n": 8}, 1)]
     assert all(t.runs == 7 and t.p10_ms <= t.median_ms <= t.p90_ms and t.compile_ms and t.peak_bytes for t in timings)
 
 

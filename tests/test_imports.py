@@ -34,5 +34,6 @@ def test_imports_point_one_way(part):
 
 
 def test_no_other_engine_does_the_work():
+    """Only `tools/engines.py` loads other engines, by the name that a user gives for a comparison."""
     foreign = "onnxruntime", "openvino", "torch", "scipy", "onnx.reference"
     assert not [(path, name) for path in ROOT.rglob("*.py") for name in imported(path) if name.startswith(foreign)]

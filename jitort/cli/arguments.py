@@ -11,6 +11,8 @@ from jitort.ir.program import Signature
 from jitort.runtime.options import SessionOptions
 from jitort.tools.feeds import complete_feed, read_inputs
 
+_MOST_THREADS = 1024
+
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     """MODEL, --dim, --inputs, --threads and --json, for a command that runs a model on one feed."""
@@ -24,7 +26,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         help="the size of an open dimension in made-up inputs, such as batch=8. One with no name is INPUT:AXIS",
     )
     add_inputs(parser)
-    parser.add_argument("--threads", type=count, default=0, metavar="N", help="default: one for each core")
+    parser.add_argument("--threads", type=threads, default=0, metavar="N", help="default: one for each core")
     add_json(parser)
 
 
@@ -59,8 +61,14 @@ def options_for(arguments: argparse.Namespace) -> SessionOptions:
 
 
 def count(text: str) -> int:
-    if not re.fullmatch(r"0*[1-9][0-9]{0,5}", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a count from 1 to 999999")
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count of 1 or more")
+    return int(text)
+
+
+def threads(text: str) -> int:
+    if not 1 <= int(text) <= _MOST_THREADS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count from 1 to {_MOST_THREADS}")
     return int(text)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from jitort.cli.arguments import add_inputs, add_json, add_model, amount, count, sizes
+from jitort.cli.arguments import add_inputs, add_json, add_model, amount, sizes, threads
 from jitort.cli.printing import megabytes, print_json, print_line, print_table
 from jitort.tools.benchmark import PEERS, Timing, benchmark
 from jitort.tools.feeds import read_inputs, signature_of
@@ -90,4 +90,4 @@ def _doubling(span: range) -> list[int]:
 
 
 def _counts(text: str) -> list[int]:
-    return [count(part) for part in text.split(",")]
+    return [threads(part) for part in text.split(",")]

@@ -59,6 +59,8 @@ def _describe(verdict: Verdict) -> Iterator[str]:
         yield from _describe_finding(verdict.first, peer)
     elif verdict.compared:
         yield f"Nodes compared: {verdict.compared}. None differs by itself."
+    elif not verdict.outputs:
+        yield "Nothing could be compared. Try another engine with --against."
 
 
 def _describe_finding(finding: Finding, peer: str) -> Iterator[str]:

@@ -66,8 +66,11 @@ def _model_of(call: re.Match[str]) -> bytes:
 
     schema = find_schema(domain, call["name"], opset)
     attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    count = output_count(schema.definition if schema else None, [constants.get(n) for n in node.input], attributes)
-    node.output[:] = [f"output{number}" for number in range(count)]
+    try:
+        count = output_count(schema.definition if schema else None, [constants.get(n) for n in node.input], attributes)
+        node.output[:] = [f"output{number}" for number in range(count)]
+    except TypeError:
+        raise InvalidArgument(f"Cannot tell how many outputs {call[0]!r} has") from None
     graph.node.append(node)
     graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in constants.items())
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output)
