@@ -31,11 +31,12 @@ from jitort.tools.feeds import signature_of, with_sizes
 from jitort.tools.pieces import Cutter, Piece, ancestors, needs, results
 
 Values = dict[str, Any]
+Kind = Literal["alone", "fused", "accumulated"]  # which of the three searches found it
 
 
 @dataclass
 class Finding:
-    kind: Literal["alone", "fused", "accumulated"]  # which of the three searches found it
+    kind: Kind
     node: str
     value: str
     difference: float
@@ -81,7 +82,8 @@ def check(
         config |= {DATA_FOLDER: os.path.dirname(os.path.abspath(model))} if isinstance(model, str) else {}
         search = _Search(whole, verdict, Setup(threads, config=config))
         try:
-            outputs = dict(zip(whole.outputs, open_model("jitort", model, Setup(threads))(feed)))
+            with _progress("compiling and running", 1):
+                outputs = dict(zip(whole.outputs, open_model("jitort", model, Setup(threads))(feed)))
         except errors.NotImplemented as error:
             return Verdict(against, tolerance, supported=False, failure=error.cause)
         except errors.Error as error:
@@ -106,7 +108,7 @@ class _Search:
     def find(self, outputs: Values) -> Finding | None:
         """`outputs` are those of the model as it is."""
         cutter, verdict, whole = self._cutter, self._verdict, self._whole
-        with tqdm(total=len(self._nodes), desc="comparing nodes", unit="node", leave=False, disable=None) as bar:
+        with _progress("compiling with fusion off", len(self._nodes)) as bar:
             if cutter.nodes:
                 everything = cutter.piece(cutter.nodes, _results(cutter.nodes), whole.feed)
                 self._unfused = self._ours(everything, fuse=False)
@@ -120,6 +122,8 @@ class _Search:
                 verdict.outputs = {name: worst_difference(outputs[name], expected[name]) for name in outputs}
             except _PeerFailure as error:
                 verdict.skipped["the whole model"] = error.cause
+            bar.set_description("comparing nodes")
+            bar.reset()
             for node in self._nodes:
                 if finding := self._alone(node):
                     return finding
@@ -167,7 +171,7 @@ class _Search:
         """Each bisection keeps a run that is known to be wrong, so it ends on one even if wrongness comes and goes."""
         nodes, count = self._nodes, len(self._nodes)
         found = {(0, count): self._first(nodes, outputs, self._unfused, "fused")}
-        with tqdm(total=2 * count.bit_length(), desc="bisecting", unit="run", leave=False, disable=None) as bar:
+        with _progress("bisecting", 2 * count.bit_length()) as bar:
 
             def is_wrong(start: int, end: int, wanted: Iterable[str]) -> bool:
                 piece = self._cutter.piece(self._run_of(start, end, wanted), wanted, self._unfused)
@@ -201,13 +205,17 @@ class _Search:
         return self._first(self._nodes, self._unfused, expected, "accumulated")
 
     def _first(
-        self, nodes: Sequence[NodeProto], got: Mapping[str, Any], want: Mapping[str, Any], kind: Any
+        self, nodes: Sequence[NodeProto], got: Mapping[str, Any], want: Mapping[str, Any], kind: Kind
     ) -> Finding | None:
         for node in nodes:
             for name in (name for name in results(node) if name in got):
                 if (difference := worst_difference(got[name], want[name])) > self._verdict.tolerance:
                     return Finding(kind, _place(node), name, difference, contrast(got[name], want[name]))
         return None
+
+
+def _progress(doing: str, steps: int) -> tqdm:
+    return tqdm(total=steps, desc=doing, unit="step", leave=False, disable=None)
 
 
 def _without_external_data(model: str | bytes) -> onnx.ModelProto:
