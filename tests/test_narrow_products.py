@@ -78,7 +78,51 @@ def test_integer_products_are_exact_at_full_range(cpu, random, kernels):
     for x in batches:
         x[0] = 0
         assert_same(result(product, x), (x.astype(np.int32) - 255) @ (w.astype(np.int32) - zeros))
-    assert "PairContraction" in kernels()
+    assert ("Quad" if machine.choose_target().dots_bytes else "Pair") + "Contraction" in kernels()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "zero", "bits"), [(np.uint8, 0, 8), (np.int8, -128, 8), (np.uint8, 131, 7), (np.int8, 5, 8)]
+)
+def test_byte_products_never_saturate(cpu, random, kernels, dtype, zero, bits):
+    w = codes(random, np.int8, 1203, 70 + zero % 7) >> 8 - bits  # A kernel that is known already is not dumped.
+    w[:, :2] = w.min(), w.max()
+    lowest = np.iinfo(dtype).min
+    x = codes(random, dtype, 40, 1203)
+    x[:30] = random.integers(lowest, lowest + 128, (30, 1203))  # These rows take the quick way, but for two.
+    x[9, 1200:1202], x[20, :2], x[39] = (lowest + 255, lowest + 2), lowest + 129, lowest + 255
+    product = opened("y = MatMulInteger(x, w, a)", x, w=w, a=dtype(zero))
+    for rows in x, x[39:], x[:7]:
+        assert_same(result(product, rows), (rows.astype(np.int32) - zero) @ w.astype(np.int32))
+    target = machine.choose_target()
+    uses_bytes = target.dots_bytes or (target.multiplies_bytes and (bits == 7 or zero == lowest))
+    assert ("QuadContraction" in kernels()) == uses_bytes
+
+
+@pytest.mark.parametrize(
+    ("image", "taps", "attributes"),
+    [
+        ((23, 18), (3, 3), "pads=[1, 1, 1, 1]"),
+        ((200,), (5,), "dilations=[3], pads=[4, 0]"),
+        ((20, 31), (1, 3), "group=1"),
+    ],
+)
+def test_integer_winograd_is_exact_at_full_range(cpu, random, image, taps, attributes):
+    x, w = codes(random, np.uint8, 2, 50, *image), codes(random, np.uint8, 67, 50, *taps)
+    x[0], w[0], w[1] = 0, 0, 255
+    nodes, weights = f"y = ConvInteger<{attributes}>(x, w, a, b)", dict(w=w, a=np.uint8(255), b=np.uint8(0))
+    proto = model_for(nodes, {"x": x}, **weights)
+    assert_same(result(session(proto), x), result(session(proto, onnxruntime), x))
+
+
+def test_quantising_by_a_constant_rounds_as_a_division_does(cpu, random):
+    for scale in np.float32([0.1, 1 / 3, 0.0123, 1.9999999]):
+        ties = np.arange(-140.5, 140, dtype=np.float32) * scale
+        x = np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), [np.inf, -np.inf, 3e38]])
+        x = x.astype(np.float32)
+        with np.errstate(over="ignore"):
+            want = np.clip(np.rint(x / scale) + 3, -128, 127).astype(np.int8)
+        assert_same(result(opened("y = QuantizeLinear(x, s, z)", x, s=scale, z=np.int8(3)), x), want)
 
 
 @pytest.mark.parametrize("depth", [2, 3, 18])
@@ -108,7 +152,7 @@ def test_dequantised_operands_are_multiplied_as_integers(random, kernels):
     scales = {"s": np.float32(0.5), "t": (2.0 ** random.integers(-2, 2, 16)).astype(np.float32), "u": np.float32(2048)}
     feeds, w = {"x": codes(random, np.uint8, 1, 16, 12, 12)}, codes(random, np.int8, 16, 16, 3, 3)
     agrees(nodes, feeds, rtol=0, atol=0, w=w, z=np.uint8(100), **scales)
-    assert "PairContraction" in kernels() and "Winograd" not in kernels()
+    assert "dot_" in kernels() and "\nContraction" not in "\n" + kernels()
 
 
 def test_a_float_sum_that_would_overflow_int32_stays_float():
@@ -199,9 +243,9 @@ def test_the_range_of_a_dynamic_quantisation(random, shape):
         ("haswell", ["vpmaddwd", "vpmaddubsw", "vcvtph2ps"]),
         ("alderlake", ["vpdpbusd"]),
         ("skylake-avx512", ["vpmaddwd", "vpmaddubsw"]),
-        ("icelake", ["vpdpwssd", "vpdpbusd"]),
+        ("icelake", ["vpdpbusd"]),
         ("armv8", ["smlal", "fcvtl"]),
-        ("neoverse-n1", ["smlal", "sdot"]),
+        ("neoverse-n1", ["sdot"]),
     ],
 )
 def test_each_target_gets_its_own_instructions(random, kernels, name, instructions):

@@ -53,6 +53,8 @@ def _on_integers(f: Function, op: str, dtype: DType, *args: Value) -> Value | No
             return f.intrinsic("smax", a, f.binary("sub", number(0), a)) if sign == "s" else a
         case "not":
             return f.binary("xor", a, number(1 if dtype is BOOL else -1))
+        case "flip":
+            return f.binary("xor", a, number(-128))
         case "fma":
             return f.binary("add", f.binary("mul", *args[:2]), args[2])
         case "floor" | "ceil" | "trunc" | "rint":

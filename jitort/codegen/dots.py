@@ -1,10 +1,12 @@
 """Dot products of the small integers within 32-bit words, by the best instructions that the target has.
 
     dot_pairs(a, b, total)     total + the products of the two int16 in `a` with the two in `b`
+    dot_quads(a, b, total)     the same for four int8 in `a` and four uint8 in `b`, which with NEON are int8
     dot_bytes(a, b, running)   the same for four codes below 16 in `a` and four int8 in `b`, at most eight times over
     settle(running)            the int32 that such a running sum stands for; it starts as zero
 
-Where bytes are multiplied into int16, a running sum is two of those: 8 * 2 * 15 * 128 cannot overflow them.
+Where bytes are multiplied into int16, `dot_quads` saturates if two neighbouring products overflow that, and a running
+sum is two of those: 8 * 2 * 15 * 128 cannot overflow them.
 """
 
 from __future__ import annotations
@@ -47,14 +49,18 @@ def dot_pairs(f: Function, target: Target, a: Value, b: Value, total: Value) -> 
     return total
 
 
+def dot_quads(f: Function, target: Target, a: Value, b: Value, total: Value) -> Value:
+    if target.dots_bytes:
+        return dot_bytes(f, target, b, a, total)
+    return dot_pairs(f, target, _byte_products(f, target, b, a, total.lanes), literal(_ONES, "i32"), total)
+
+
 def dot_bytes(f: Function, target: Target, a: Value, b: Value, running: Value) -> Value:
     lanes = running.lanes
     if name := _offered(_BYTES_INTO_WORDS, target, lanes):
         return _call(f, name, "i32", lanes, running, _split(f, a, lanes, 8), _split(f, b, lanes, 8))
-    name = _offered(_BYTES_INTO_PAIRS, target, lanes)
-    assert name, "the target does not multiply bytes"
-    products = _call(f, name, "i16", 2 * lanes, _split(f, a, lanes, 8), _split(f, b, lanes, 8))
-    return _recast(f, f.binary("add", _split(f, running, lanes, 16), products), "i32", lanes)
+    halves = [_split(f, words, lanes, 16) for words in (running, _byte_products(f, target, a, b, lanes))]
+    return _recast(f, f.binary("add", *halves), "i32", lanes)
 
 
 def settle(f: Function, target: Target, running: Value) -> Value:
@@ -64,7 +70,15 @@ def settle(f: Function, target: Target, running: Value) -> Value:
     return dot_pairs(f, target, running, literal(_ONES, "i32"), literal(0, "i32", lanes))
 
 
-OPERATIONS: dict[str, Callable[..., Value]] = {"dot_pairs": dot_pairs, "dot_bytes": dot_bytes, "settle": settle}
+OPERATIONS: dict[str, Callable[..., Value]] = {op.__name__: op for op in (dot_pairs, dot_quads, dot_bytes, settle)}
+
+
+def _byte_products(f: Function, target: Target, unsigned: Value, signed: Value, lanes: int) -> Value:
+    """Words of two int16, each the sum of two products."""
+    name = _offered(_BYTES_INTO_PAIRS, target, lanes)
+    assert name, "the target does not multiply bytes"
+    products = _call(f, name, "i16", 2 * lanes, _split(f, unsigned, lanes, 8), _split(f, signed, lanes, 8))
+    return _recast(f, products, "i32", lanes)
 
 
 def _offered(intrinsics: dict[int, tuple[str, str]], target: Target, lanes: int) -> str | None:

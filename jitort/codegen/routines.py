@@ -14,7 +14,7 @@ from jitort.codegen import machine
 from jitort.codegen.emitter import Emitter
 from jitort.codegen.schedules.attention import schedule_attention
 from jitort.codegen.schedules.contraction import schedule_contraction
-from jitort.codegen.schedules.narrow import schedule_bytes, schedule_pairs, schedule_widening
+from jitort.codegen.schedules.narrow import schedule_bytes, schedule_pairs, schedule_quads, schedule_widening
 from jitort.codegen.schedules.rows import schedule_rows
 from jitort.codegen.schedules.tasks import THREADS
 from jitort.codegen.schedules.winograd import schedule_winograd
@@ -29,6 +29,7 @@ from jitort.ir.fused import (
     Fused,
     InTurn,
     PairContraction,
+    QuadContraction,
     RowPasses,
     WideningContraction,
     Winograd,
@@ -57,6 +58,7 @@ _SCHEDULES: dict[type, Callable[[Any, Target], Kernel]] = {
     RowPasses: schedule_rows,
     Contraction: schedule_contraction,
     PairContraction: schedule_pairs,
+    QuadContraction: schedule_quads,
     WideningContraction: schedule_widening,
     ByteContraction: schedule_bytes,
     Attention: schedule_attention,

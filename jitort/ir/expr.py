@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from jitort.ir import sizes
-from jitort.ir.dtypes import BOOL, FLOAT32, INT64, DType
+from jitort.ir.dtypes import BOOL, FLOAT32, INT64, UINT8, DType
 from jitort.ir.errors import Error, InvalidArgument, InvalidGraph
 from jitort.ir.sizes import Atom, Comparison, Compound, Data, Shape, Size, Symbolic
 
@@ -29,14 +29,15 @@ COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 #   index          the int64 value of `indices[0]`
 #   natural        whether `indices[0] >= 0`
 #   read           the element at `indices` of the tensor `subject`; fusion turns it into a load or inlines it
-#   load, address  the element at `indices[0]` of the buffer `subject`, and where it lies; a scalar load of a wider
-#                  type than the buffer's takes several neighbours
+#   load, address  the element at `indices[0]` of the buffer `subject`, and where it lies; a load of a wider type
+#                  than the buffer's takes several neighbours
 #   local          the current value of the register `subject`
 #   when           like select, but only the chosen side is evaluated
 #   check          `args[1]`, provided that `args[0]` holds; otherwise the kernel stops with the complaint `subject`
 #   across         the lanes of a vector, combined by the operation `subject`
+#   flip           the uint8 that is 128 more than an int8, or the int8 that is 128 less than a uint8
 #   from_half      the float16 with these bits, only for targets that have an instruction for it
-#   dot_pairs, dot_bytes, settle   products of the small integers within words: see `codegen.dots`
+#   dot_pairs, dot_quads, dot_bytes, settle   products of the small integers within words: see `codegen.dots`
 #   libm           the C library's function `subject`
 #   call           the native function at the address `args[0]`, given the other arguments
 
@@ -142,6 +143,14 @@ class Expr(Operand):
 
     def bitcast(self, dtype: DType) -> Expr:
         return self if dtype is self.dtype else node("bitcast", dtype, (self,))
+
+    def as_byte(self, dtype: DType) -> Expr:
+        """An int8 or uint8 as either, with the ends of the two ranges matched."""
+        if dtype is self.dtype:
+            return self
+        if self.op == "const":
+            return const(self.subject + (128 if dtype is UINT8 else -128), dtype)
+        return self.args[0] if self.op == "flip" else node("flip", dtype, (self,))
 
     def parts(self) -> list[Expr]:
         """The expressions directly inside this one, those within its indices too."""
@@ -393,6 +402,8 @@ def _rebuild(expr: Expr, args: tuple[Expr, ...], indices: Shape) -> Expr:
             return _choice(expr.op, *args)
         case "cast":
             return args[0].cast(expr.dtype)
+        case "flip":
+            return args[0].as_byte(expr.dtype)
         case "and" if expr.dtype is BOOL:
             return all_of(*args)
     return node(expr.op, expr.dtype, args, indices, expr.subject)

@@ -77,6 +77,13 @@ class PairContraction(Contraction):
 
 
 @dataclass(frozen=True, eq=False)
+class QuadContraction(Contraction):
+    """Each element is a word of four bytes: int8 on the right, and on the left uint8, or with NEON int8."""
+
+    may_saturate: bool  # The target sums neighbouring products in int16, and the right operand might overflow that.
+
+
+@dataclass(frozen=True, eq=False)
 class WideningContraction(Contraction):
     """`right` is computed from narrow panels."""
 
@@ -125,11 +132,15 @@ class WinogradAxis:
 
 @dataclass(frozen=True, eq=False)
 class Winograd:
-    """A convolution of `image`. `weights` depend on the `point`, which counts through the points of all axes."""
+    """A convolution of `image`. `weights` depend on the `point`, which counts through the points of all axes.
+
+    `depth` is the channel. If the image is of int16, it counts pairs of channels, and the weights are words of two.
+    """
 
     batch: tuple[Var, ...]
     column: Var
     channel: Var
+    depth: Var
     point: Var
     spatial: tuple[WinogradAxis, ...]
     weights: Panels

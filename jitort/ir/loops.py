@@ -32,6 +32,11 @@ class Buffer:
         return node("address", INT64, indices=(position,), subject=self)
 
 
+def loaded_as(dtype: DType, load: Expr) -> Expr:
+    """The element of another type that starts at the same address. A wider one takes in its neighbours."""
+    return node("load", dtype, indices=load.indices, subject=load.subject)
+
+
 @dataclass(eq=False)
 class Register:
     dtype: DType

@@ -35,6 +35,11 @@ class Target:
     def multiplies_bytes(self) -> bool:
         return not self.features.isdisjoint({"ssse3", "dotprod"})
 
+    @property
+    def dots_bytes(self) -> bool:
+        """Whether one instruction adds four products of bytes to an int32."""
+        return not self.features.isdisjoint({"avxvnni", "avx512vnni", "dotprod"})
+
     def tile_rows(self, vectors: int, spare: int = 0) -> int:
         """The rows of a register tile that is `vectors` wide.
 

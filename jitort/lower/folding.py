@@ -38,6 +38,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "and": np.bitwise_and,
     "or": np.bitwise_or,
     "not": np.invert,
+    "flip": lambda a: (a.astype(np.uint8) ^ np.uint8(128)).astype(np.uint8 if a.dtype == np.int8 else np.int8),
     "shl": np.left_shift,
     "shr": np.right_shift,
     "fma": lambda a, b, c: (np.float64(a) * b + c).astype(a.dtype) if a.dtype.kind == "f" else a * b + c,

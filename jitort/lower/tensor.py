@@ -232,9 +232,11 @@ class Computed(Tensor):
 
     @cached_property
     def is_view(self) -> bool:
-        if self.pinned or self.over or self.body.op not in ("read", "const", "index"):
+        """Bytes of the other signedness count too, so that each reader can take the kind that suits it."""
+        source = self.body.args[0] if self.body.op == "flip" else self.body
+        if self.pinned or self.over or source.op not in ("read", "const", "index"):
             return False
-        return all(_nesting(index) <= _DEEPEST_VIEW and not _is_clamped(index) for index in self.body.indices)
+        return all(_nesting(index) <= _DEEPEST_VIEW and not _is_clamped(index) for index in source.indices)
 
     def element(self, index: Shape) -> Expr:
         if not self.is_view:

@@ -13,10 +13,10 @@ operand is not packed: its elements are broadcast from where they lie, whatever 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from jitort.codegen.schedules.tasks import THREADS, merge_loops, vector_steps
-from jitort.codegen.schedules.tiles import UNROLL, Tile, Values, even_blocks, finish, named, part
+from jitort.codegen.schedules.tiles import UNROLL, Prefetch, Sums, Tile, Values, even_blocks, finish, named, part
 from jitort.ir import sizes
 from jitort.ir.expr import Expr, Rewriter, apply, as_index, const, walk, when, where
 from jitort.ir.fused import Contraction, extents
@@ -114,8 +114,11 @@ class Schedule:
             rows = [self.row(row + offset) for offset in offsets]
             is_usual = offsets == list(range(self.tile.rows)) or self.row_count == len(offsets)
             self.tile.unroll = self.unroll if is_usual else 1  # The ragged tile is not worth the time to compile.
-            for panel in self.b.loop(self.panel_count, "panel"):
-                self.multiply(rows, [kept + offset for offset in offsets], panel, block, tile)
+            self.multiply_rows(rows, [kept + offset for offset in offsets], block, tile)
+
+    def multiply_rows(self, rows: list[Values], kept: list[Size], block: Size, tile: Size) -> None:
+        for panel in self.b.loop(self.panel_count, "panel"):
+            self.multiply(rows, kept, panel, block, tile)
 
     def multiply_one_row(self, block: Size) -> None:
         """Several panels side by side: memory delivers several streams much faster than one.
@@ -136,7 +139,7 @@ class Schedule:
                     values = dict(zip(self.depth, (*index, run * _RUN + k)))
                     at = Rewriter(values | {first: values[first] + block * self.depth_step})
                     for running, right in zip(sums, rights):
-                        b.assign(running, apply(tile.multiply_add, at(left), at(right), running.value))
+                        b.assign(running, apply(tile.multiply_add, at(right), at(left), running.value))
                 for total, running in zip(totals, sums):
                     b.assign(total, total.value + running.value)
             for total, place in zip(totals, places):
@@ -157,12 +160,15 @@ class Schedule:
         with b.branch(block > 0):
             for total, place in places.items():
                 b.assign(total, place)
-        steps = self.depth_steps(block, self.prefetcher(panel, block, tile))
-        self.tile.accumulate(sums, lefts, lambda column: Rewriter(self.place(panel, column))(self.right), steps)
+        self.accumulate(sums, lefts, panel, block, self.prefetcher(panel, block, tile))
         for total, place in places.items():
             b.store(place, total.value)
 
-    def depth_steps(self, block: Size, prefetch: Callable[[Size], None] | None) -> Iterator[Values]:
+    def accumulate(self, sums: Sums, lefts: list[Expr], panel: Size, block: Size, prefetch: Prefetch | None) -> None:
+        steps = self.depth_steps(block, prefetch)
+        self.tile.accumulate(sums, lefts, lambda column: Rewriter(self.place(panel, column))(self.right), steps)
+
+    def depth_steps(self, block: Size, prefetch: Prefetch | None) -> Iterator[Values]:
         first = self.depth[0]
         *outer, count = part(first.extent, self.depth_step, block), *extents(self.depth[1:])
         if not outer and first.extent % UNROLL == 0 == self.depth_step % UNROLL:
@@ -173,7 +179,7 @@ class Schedule:
                 values = dict(zip(self.depth, (*index, k)))
                 yield values | {first: values[first] + block * self.depth_step}
 
-    def prefetcher(self, panel: Size, block: Size, tile: Size) -> Callable[[Size], None] | None:
+    def prefetcher(self, panel: Size, block: Size, tile: Size) -> Prefetch | None:
         """For what takes this panel's place in the next block."""
         packed = self.packed
         if self.column_blocks * self.depth_blocks == 1 or packed is None or not isinstance(packed.subject.length, int):

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from jitort.codegen.schedules.contraction import Schedule
-from jitort.codegen.schedules.tiles import Tile, Values, even_blocks
+from jitort.codegen.schedules.tasks import vector_steps
+from jitort.codegen.schedules.tiles import Prefetch, Sums, Tile, Values, even_blocks, integer_tile, part
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32, INT32
-from jitort.ir.expr import Expr, Rewriter, apply, const, fma, walk
-from jitort.ir.fused import ByteContraction, Contraction, PairContraction, WideningContraction
+from jitort.ir.expr import Expr, Rewriter, across, apply, const, fma, walk, where
+from jitort.ir.fused import ByteContraction, Contraction, PairContraction, QuadContraction, WideningContraction, extents
 from jitort.ir.loops import Buffer, Kernel
 from jitort.ir.sizes import Size
 from jitort.ir.target import CACHE_LINE, Target
 
 _FEW_ROWS = 2  # For more, widening once into scratch is cheaper than widening for each.
+_EVEN_BYTES = 0x00FF00FF
 _BYTES_AHEAD = 2048  # What memory delivers while one request is under way, and some more.
 
 
 def schedule_pairs(contraction: PairContraction, target: Target) -> Kernel:
     return _Pairs(contraction, target).kernel()
+
+
+def schedule_quads(contraction: QuadContraction, target: Target) -> Kernel:
+    return (_WaryQuads if contraction.may_saturate else _Quads)(contraction, target).kernel()
 
 
 def schedule_widening(contraction: WideningContraction, target: Target) -> Kernel:
@@ -30,11 +36,43 @@ def schedule_bytes(contraction: ByteContraction, target: Target) -> Kernel:
 
 class _Pairs(Schedule):
     def new_tile(self, target: Target) -> Tile:
-        tile = Tile(self.b, target, self.width, INT32, "dot_pairs")
-        halves = len(tile.columns) + 2 if "neon" in target.features else 0  # There, each half needs a register.
-        tile.rows = target.tile_rows(len(tile.columns), spare=2 + halves)
-        tile.unroll = 1  # LLVM would reorder the integer sums of several steps, and run out of registers.
-        return tile
+        return integer_tile(self.b, target, self.width, "dot_pairs")
+
+
+class _Quads(Schedule):
+    def new_tile(self, target: Target) -> Tile:
+        return integer_tile(self.b, target, self.width, "dot_quads")
+
+
+class _WaryQuads(_Quads):
+    """Two products cannot overflow an int16 if their left bytes sum to less than 256, as after a ReLU most do.
+
+    A tile of rows that has a larger pair takes two passes, one for its even bytes and one for the odd.
+    """
+
+    def most_streams(self, target: Target) -> int:
+        return 1  # The path for one row does not look at its bytes.
+
+    def multiply_rows(self, rows: list[Values], kept: list[Size], block: Size, tile: Size) -> None:
+        b, lanes, first = self.b, self.tile.lanes, self.depth[0]
+        *outer, count = part(first.extent, self.depth_step, block), *extents(self.depth[1:])
+        pairs = b.register(const(0, INT32), lanes)
+        for index in b.loops(tuple(outer)):
+            for k, _ in vector_steps(b, count, lanes, lanes):
+                values = dict(zip(self.depth, (*index, k)))
+                values[first] += block * self.depth_step
+                for word in [Rewriter(row | values)(self.left) for row in rows]:
+                    b.assign(pairs, pairs.value | (word & _EVEN_BYTES) + (word >> 8 & _EVEN_BYTES))
+        self.is_safe = b.let((across("or", pairs.value) & ~_EVEN_BYTES).eq(0))
+        super().multiply_rows(rows, kept, block, tile)
+
+    def accumulate(self, sums: Sums, lefts: list[Expr], panel: Size, block: Size, prefetch: Prefetch | None) -> None:
+        with self.b.branch(self.is_safe):
+            super().accumulate(sums, lefts, panel, block, prefetch)
+        with self.b.otherwise():
+            for half in self.b.loop(2, "half"):
+                chosen = where(half < 1, const(_EVEN_BYTES, INT32), ~_EVEN_BYTES)
+                super().accumulate(sums, [left & chosen for left in lefts], panel, block, None)
 
 
 class _Widening(Schedule):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from jitort.ir import sizes
-from jitort.ir.dtypes import DType
+from jitort.ir.dtypes import INT32, DType
 from jitort.ir.expr import Expr, Rewriter, apply, as_expr, as_index, const
 from jitort.ir.fused import Epilogue
 from jitort.ir.loops import Buffer, Builder, Register
@@ -16,6 +16,8 @@ UNROLL = 4
 _SUMS_IN_FLIGHT = 8  # Two multiply-adds start in each cycle, and take four.
 
 Values = dict[Var, Size]
+Sums = list[list[Register]]  # by row, and then by vector
+Prefetch = Callable[[Size], None]  # is told how many steps of the depth are done
 
 
 class Tile:
@@ -45,16 +47,16 @@ class Tile:
             for step in b.loop(ceil_div(left, few)):
                 yield [named(b, least(step * few + offset, left - 1)) for offset in range(few)]
 
-    def sums(self, rows: int) -> list[list[Register]]:
+    def sums(self, rows: int) -> Sums:
         return [[self.b.register(const(0, self.dtype), self.lanes) for _ in self.columns] for _ in range(rows)]
 
-    def each(self, sums: list[list[Register]], rows: Sequence[Size]) -> Iterator[tuple[Register, Size, Size]]:
+    def each(self, sums: Sums, rows: Sequence[Size]) -> Iterator[tuple[Register, Size, Size]]:
         """Each sum with its row and its columns."""
         for row, row_sums in zip(rows, sums, strict=True):
             yield from ((total, row, column) for total, column in zip(row_sums, self.columns))
 
     def accumulate(
-        self, sums: list[list[Register]], lefts: Sequence[Expr], right: Callable[[Size], Expr], steps: Iterable[Values]
+        self, sums: Sums, lefts: Sequence[Expr], right: Callable[[Size], Expr], steps: Iterable[Values]
     ) -> None:
         """For each step of the depth, add the outer product of `lefts` and `right(columns)`."""
         rights = [right(column) for column in self.columns]
@@ -65,8 +67,8 @@ class Tile:
                 for vector, total in zip(vectors, row_sums):
                     self.b.assign(total, apply(self.multiply_add, vector, at(left), total.value))
 
-    def unrolled(self, count: Size, each_round: Callable[[Size], None] | None = None, done: Size = 0) -> Iterator[Size]:
-        """A loop over `count` steps of the depth. `each_round` is told how many are done, with `done` earlier ones."""
+    def unrolled(self, count: Size, each_round: Prefetch | None = None, done: Size = 0) -> Iterator[Size]:
+        """A loop over `count` steps of the depth. `done` earlier ones count for the prefetch."""
         unroll = count if isinstance(count, int) and 0 < count <= 2 * self.unroll + 1 else self.unroll
         rounds = count // unroll
         for step in self.b.loop(rounds, "k"):
@@ -75,7 +77,7 @@ class Tile:
             yield from (step * unroll + n for n in range(unroll))
         yield from (rounds * unroll + k for k in self.b.loop(count - rounds * unroll, "k"))
 
-    def prefetcher(self, buffer: Buffer, start: Size, depth: Size, tile: Size, tiles: Size) -> Callable[[Size], None]:
+    def prefetcher(self, buffer: Buffer, start: Size, depth: Size, tile: Size, tiles: Size) -> Prefetch:
         """Fetches a panel that is needed later, a little in each round. All tiles of rows share that work evenly."""
         lines = max(self.unroll * self.width * buffer.dtype.itemsize // CACHE_LINE // 2, 1)
         step = ceil_div(self.width, tiles)  # elements for each step of the depth
@@ -86,6 +88,18 @@ class Tile:
                 self.b.prefetch(buffer.address(first + (done + line * self.unroll // lines) * step))
 
         return each_round
+
+
+def integer_tile(b: Builder, target: Target, width: int, multiply_add: str) -> Tile:
+    tile = Tile(b, target, width, INT32, multiply_add)
+    if multiply_add == "dot_quads":
+        spare = 1 if target.dots_bytes else 3  # the left element, a product, and the ones that widen it
+    else:
+        spare = 4 + len(tile.columns) if "neon" in target.features else 2  # There, each half needs a register.
+    tile.rows = target.tile_rows(len(tile.columns), spare)
+    # LLVM would reorder the additions of several steps, and run out of registers.
+    tile.unroll = UNROLL if multiply_add == "dot_quads" and target.dots_bytes else 1
+    return tile
 
 
 def named(b: Builder, size: Size) -> Size:

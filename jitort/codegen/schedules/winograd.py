@@ -14,12 +14,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 
 from jitort.codegen.schedules.tasks import THREADS, vector_steps
-from jitort.codegen.schedules.tiles import Tile, Values, even_blocks, finish, named, part
+from jitort.codegen.schedules.tiles import Tile, Values, even_blocks, finish, integer_tile, named, part
 from jitort.ir import sizes
-from jitort.ir.dtypes import FLOAT32
+from jitort.ir.dtypes import FLOAT32, DType
 from jitort.ir.expr import Expr, Rewriter, all_of, fma, inside, when
 from jitort.ir.fused import Matrix, Winograd, WinogradAxis, extents
-from jitort.ir.loops import Buffer, Builder, Kernel
+from jitort.ir.loops import Buffer, Builder, Kernel, loaded_as
 from jitort.ir.sizes import Shape, Size, Var, ceil_div, greatest, least
 from jitort.ir.target import CACHE_LINE, Target
 
@@ -33,25 +33,30 @@ def schedule_winograd(convolution: Winograd, target: Target) -> Kernel:
 class _Schedule:
     def __init__(self, w: Winograd, target: Target) -> None:
         self.w, self.b, self.width = w, Builder(), w.weights.width
-        self.tile = Tile(self.b, target, self.width, FLOAT32)
+        self.target, narrow = target, w.image.dtype
+        if narrow is FLOAT32:
+            self.tile = Tile(self.b, target, self.width, FLOAT32)
+        else:
+            self.tile = integer_tile(self.b, target, self.width, "dot_pairs")
         self.points = tuple(len(axis.into_points) for axis in w.spatial)
         # With dilation, a tile takes every so-manyth position, and as many tiles interleave.
         counts = [ceil_div(a.output.extent, len(a.from_points) * a.dilation) * a.dilation for a in w.spatial]
         self.grid = (*extents(w.batch), *counts)
-        self.channels, point_bytes = sizes.estimate(w.channel.extent), 4 * math.prod(self.points)
+        self.channels, self.depth = sizes.estimate(w.channel.extent), sizes.estimate(w.depth.extent)
+        point_bytes = 4 * math.prod(self.points)
 
         # Inputs and sums of a block fit half of L2, unless fewer tiles would leave the weights' journey unpaid.
         self.panels = even_blocks(w.weights.panel.extent, 64 // self.width)
-        fitting = target.l2_bytes // 2 // (point_bytes * (self.channels + self.panels * self.width))
-        streams = point_bytes * self.channels * sizes.estimate(w.column.extent) > target.l2_bytes // 4
+        fitting = target.l2_bytes // 2 // (point_bytes * (self.depth + self.panels * self.width))
+        streams = point_bytes * self.depth * sizes.estimate(w.column.extent) > target.l2_bytes // 4
         self.most = min(max(fitting, 24 if streams else 1), 96)
         self.most = -(-self.most // self.tile.rows) * self.tile.rows
-        self.input_plane = self.most * self.channels + _SKEW
+        self.input_plane = self.most * self.channels + CACHE_LINE // narrow.itemsize
         self.sum_plane = self.most * self.panels * self.width + _SKEW
-        self.inputs, self.sums = (self.scratch(plane) for plane in (self.input_plane, self.sum_plane))
+        self.inputs, self.sums = self.scratch(narrow, self.input_plane), self.scratch(self.tile.dtype, self.sum_plane)
 
-    def scratch(self, plane: int) -> Buffer:
-        return Buffer(FLOAT32, math.prod(self.points) * plane, scratch=True)
+    def scratch(self, dtype: DType, plane: int) -> Buffer:
+        return Buffer(dtype, math.prod(self.points) * plane, scratch=True)
 
     def kernel(self) -> Kernel:
         w, b, height = self.w, self.b, self.tile.rows
@@ -92,7 +97,8 @@ class _Schedule:
             point = sizes.flatten(index, self.points)
             self.b.store(self.inputs[point * self.input_plane + n * self.channels + channel], value)
 
-        self.transform([axis.into_points for axis in w.spatial], self.channels, self.channels, source, put)
+        matrices = [axis.into_points for axis in w.spatial]
+        self.transform(matrices, w.image.dtype, self.channels, self.channels, source, put)
 
     def from_points(self, n: Size, block: Size, batch: Values, corner: Shape) -> None:
         w, b, span = self.w, self.b, self.panels * self.width
@@ -101,16 +107,16 @@ class _Schedule:
             return self.sums[sizes.flatten(index, self.points) * self.sum_plane + n * span + column]
 
         outputs = tuple(len(axis.from_points) for axis in w.spatial)
-        done, count = Buffer(FLOAT32, math.prod(outputs) * span, scratch=True), part(w.column.extent, span, block)
+        done = Buffer(self.tile.dtype, math.prod(outputs) * span, scratch=True)
 
         def put(index: Shape, column: Size, value: Expr) -> None:
             b.store(done[sizes.flatten(index, outputs) * span + column], value)
 
         whole = part(w.weights.panel.extent, self.panels, block) * self.width
-        self.transform([axis.from_points for axis in w.spatial], whole, span, source, put)
+        self.transform([axis.from_points for axis in w.spatial], self.tile.dtype, whole, span, source, put)
         for index in b.loops(tuple(_within(axis, start) for axis, start in zip(w.spatial, corner))):
             at = {axis.output: start + i * axis.dilation for axis, start, i in zip(w.spatial, corner, index)}
-            columns = whole if w.column.extent % self.width == 0 else count
+            columns = whole if w.column.extent % self.width == 0 else part(w.column.extent, span, block)
             for column, _ in vector_steps(b, columns, self.tile.wide, self.tile.lanes):
                 total = done[sizes.flatten(index, outputs) * span + column]
                 finish(b, w.epilogue, batch | at | {w.column: block * span + column}, total)
@@ -118,16 +124,17 @@ class _Schedule:
     def transform(
         self,
         matrices: Sequence[Matrix],
+        dtype: DType,
         count: Size,
         most: int,
         source: Callable[[Shape, Size], Expr],
         put: Callable[[Shape, Size, Expr], None],
     ) -> None:
         """Multiply each axis by its matrix, for each of `count` channels."""
-        b, lanes, shape = self.b, self.tile.lanes, [len(matrix[0]) for matrix in matrices]
+        b, lanes, shape = self.b, self.target.lanes(dtype), [len(matrix[0]) for matrix in matrices]
         for axis, matrix in enumerate(matrices):
             shape[axis] = len(matrix)
-            between = _Between(b, tuple(shape), most)
+            between = _Between(b, dtype, tuple(shape), most)
             for index in b.loops((*shape[:axis], 1, *shape[axis + 1 :])):
                 for channel, _ in vector_steps(b, count, lanes, lanes):
                     places = [(*index[:axis], i, *index[axis + 1 :]) for i in range(len(matrix[0]))]
@@ -146,32 +153,32 @@ class _Schedule:
                 for n in b.loop(tiles, "tile"):
                     for offsets in tile.shapes(n * tile.rows, count):
                         rows, sums = [n * tile.rows + offset for offset in offsets], tile.sums(len(offsets))
-                        lefts = [
-                            self.inputs[point * self.input_plane + row * self.channels + w.channel] for row in rows
-                        ]
-                        steps = (
-                            {w.channel: k} for k in tile.unrolled(self.channels, self.prefetcher(weights, n, tiles))
-                        )
+                        lefts = [self.left(point, row) for row in rows]
+                        steps = ({w.depth: k} for k in tile.unrolled(self.depth, self.prefetcher(weights, n, tiles)))
                         tile.accumulate(sums, lefts, self.columns_of(weights), steps)
                         for total, row, j in tile.each(sums, rows):
                             place = point * self.sum_plane + (row * self.panels + step) * self.width + j
                             b.store(self.sums[place], total.value)
+
+    def left(self, point: Size, row: Size) -> Expr:
+        channel = self.w.depth * (self.channels // self.depth)
+        return loaded_as(self.tile.dtype, self.inputs[point * self.input_plane + row * self.channels + channel])
 
     def columns_of(self, weights: Expr) -> Callable[[Size], Expr]:
         return lambda column: Rewriter({self.w.weights.offset: column})(weights)
 
     def prefetcher(self, weights: Expr, tile: Size, tiles: Size) -> Callable[[Size], None]:
         """For the same panel at the next point."""
-        following = Rewriter({self.w.channel: self.channels, self.w.weights.offset: 0})(weights)
-        return self.tile.prefetcher(weights.subject, following.indices[0], self.channels, tile, tiles)
+        following = Rewriter({self.w.depth: self.depth, self.w.weights.offset: 0})(weights)
+        return self.tile.prefetcher(weights.subject, following.indices[0], self.depth, tile, tiles)
 
 
 class _Between:
     """A tile's values after some of its axes have been transformed."""
 
-    def __init__(self, b: Builder, shape: tuple[int, ...], channels: int) -> None:
-        self.b, self.shape, self.plane = b, shape, channels + _SKEW
-        self.buffer = Buffer(FLOAT32, math.prod(shape) * self.plane, scratch=True)
+    def __init__(self, b: Builder, dtype: DType, shape: tuple[int, ...], channels: int) -> None:
+        self.b, self.shape, self.plane = b, shape, channels + CACHE_LINE // dtype.itemsize
+        self.buffer = Buffer(dtype, math.prod(shape) * self.plane, scratch=True)
 
     def get(self, index: Shape, channel: Size) -> Expr:
         return self.buffer[sizes.flatten(index, self.shape) * self.plane + channel]

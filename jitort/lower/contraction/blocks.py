@@ -15,14 +15,14 @@ import numpy as np
 from jitort.ir import fused, sizes
 from jitort.ir.dtypes import FLOAT32, INT8, INT32, UINT8
 from jitort.ir.expr import Expr, Rewriter, as_expr, const, fma, rint, walk, when, where
-from jitort.ir.loops import Register
+from jitort.ir.loops import Register, loaded_as
 from jitort.ir.sizes import Compound, Shape, Var, ceil_div
 from jitort.ir.target import Target
 from jitort.lower import folding
 from jitort.lower.contraction.halves import WideningProduct
-from jitort.lower.contraction.integers import steps_of
-from jitort.lower.contraction.product import Sum, Tiled, as_word, in_panels, loadable, stored
-from jitort.lower.tensor import Constant, Tensor, compute, reduction, variables
+from jitort.lower.contraction.product import Sum, Tiled, in_panels, loadable, stored, tensor_of
+from jitort.lower.contraction.steps import steps_of
+from jitort.lower.tensor import Constant, Tensor, compute, variables
 
 _LONGEST_RUN, _SHORTEST_RUN = 32, 16
 _LOW_HALVES = 0x0F0F0F0F
@@ -77,10 +77,8 @@ def as_block_product(total: Sum, target: Target) -> Tensor | None:
     weights = BlockWeights(*unsigned, table(steps.scale, block), 4 if codes.high - codes.low < 16 else 8, block)
     if not all(tensor.is_constant for tensor in (*unsigned, weights.scales)):
         return None
-    own = (*total.rows, k)
-    a = compute(fused.extents(own), lambda *index: Rewriter(dict(zip(own, index)))(total.left))
-    value = block_product(target, a, weights)[*total.rows, column]
-    return compute(total.shape, lambda *index: Rewriter(dict(zip(total.axes, index)))(value))
+    product = block_product(target, tensor_of(total.left, (*total.rows, k)), weights)
+    return tensor_of(product[*total.rows, column], total.axes)
 
 
 def _block_size(k: Var, *values: Expr) -> int | None:
@@ -140,10 +138,7 @@ class _ByteProduct(Tiled):
         runs = (*self.rows, run)
 
         def reduced(combiner: str, value: Expr) -> Expr:
-            def term(index: Shape, over: Shape) -> Expr:
-                return Rewriter(dict(zip((*runs, within), index + over)))(value)
-
-            return reduction(combiner, fused.extents(runs), (within.extent,), term)[runs]
+            return tensor_of(value, runs, (within,), combiner)[runs]
 
         value = Rewriter({k: run * within.extent + within})(left)
         step = stored(reduced("max", abs(value)) / INT8.highest, runs)
@@ -162,6 +157,6 @@ class _ByteProduct(Tiled):
         super().__init__((*axes, column), column, bound, (self.left, self.right.value, self.scale, self.term))
 
     def kernel(self, load: Callable[[Expr], Expr], epilogue: fused.Epilogue) -> fused.Fused:
-        right, left = replace(self.right, value=load(self.right.value)), as_word(load(self.left))
+        right, left = replace(self.right, value=load(self.right.value)), loaded_as(INT32, load(self.left))
         scaling = self.dot, load(self.term), load(self.scale)
         return fused.ByteContraction((), self.rows, self.column, self.depth, right, left, epilogue, *scaling)

@@ -1,115 +1,142 @@
-"""Exact products of small integers, two terms to an instruction. Dequantised floats shed their scales to join in."""
+"""Exact products of small integers, four bytes or two int16 to a word, with the words along the depth's last axis."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial, reduce
+
+import numpy as np
 
 from jitort.ir import fused, sizes
-from jitort.ir.dtypes import FLOAT32, INT16, INT32
-from jitort.ir.expr import Expr, Rewriter, walk, when
-from jitort.ir.sizes import Data, Size, Var
+from jitort.ir.dtypes import INT8, INT16, INT32, UINT8, DType
+from jitort.ir.expr import Expr, Rewriter, const, walk, when
+from jitort.ir.loops import loaded_as
+from jitort.ir.sizes import Size, Var
 from jitort.ir.target import Target
-from jitort.lower.contraction.product import Sum, Tiled, as_word, definition, in_panels, stored
-from jitort.lower.tensor import Computed, Constant, Tensor, compute
-
-_DEEPEST = 12  # steps from an operand back to its codes
-
-
-@dataclass(frozen=True)
-class Steps:
-    """An operand as `count * scale`. `count` is an int32 from `low` to `high`, made straight from narrow codes."""
-
-    count: Expr
-    low: int
-    high: int
-    scale: Expr | None = None
-
-    @property
-    def magnitude(self) -> int:
-        return max(-self.low, self.high)
-
-
-def steps_of(value: Expr, fuel: int = _DEEPEST) -> Steps | None:
-    if fuel == 0 or any(isinstance(atom, Data) for atom in value.free):
-        return None
-    if value.dtype.is_integer and value.dtype.bits <= 16:
-        dtype = value.subject.type if isinstance(value.subject, Constant) else value.dtype
-        return Steps(value.cast(INT32), int(dtype.lowest), int(dtype.highest))
-    if value.dtype not in (INT32, FLOAT32):
-        return None
-    if value.op == "const" and value.dtype is INT32:
-        return Steps(value, value.subject, value.subject)
-    if (inner := definition(value)) is not None:
-        return steps_of(inner, fuel - 1)
-    match value.op:
-        case "cast" if value.args[0].dtype.is_integer:
-            return steps_of(value.args[0], fuel - 1)
-        case "sub" if value.dtype is INT32:
-            a, b = (steps_of(arg, fuel - 1) for arg in value.args)
-            if a and b and a.magnitude + b.magnitude <= INT32.highest:
-                return Steps(a.count - b.count, a.low - b.high, a.high - b.low)
-        case "mul" if value.dtype is FLOAT32:
-            if (a := steps_of(value.args[0], fuel - 1)) and a.scale is None:
-                return replace(a, scale=value.args[1])
-        case "when" if value.args[2].op == "const" and value.args[2].subject == 0:
-            if (a := steps_of(value.args[1], fuel - 1)) and (a.scale is None or not a.scale.free):
-                return Steps(when(value.args[0], a.count, 0), min(a.low, 0), max(a.high, 0), a.scale)
-    return None
-
-
-def is_quantized(tensor: Tensor) -> bool:
-    return _small_steps(tensor[[sizes.variable(extent) for extent in tensor.shape]]) is not None
-
-
-def _small_steps(value: Expr) -> Steps | None:
-    steps = steps_of(value)
-    return steps if steps and steps.low >= INT16.lowest and steps.high <= INT16.highest else None
+from jitort.lower import folding
+from jitort.lower.contraction.product import Sum, Tiled, in_panels, stored, tensor_of
+from jitort.lower.contraction.steps import IntegerSum, as_integer_sum, steps_of
+from jitort.lower.tensor import Computed, Tensor
 
 
 def as_integer_product(total: Sum, target: Target) -> Tensor | None:
-    left, right = _small_steps(total.left), _small_steps(total.right)
-    if left is None or right is None:
+    counts = as_integer_sum(total)
+    if counts is None:
         return None
-    scales = [steps.scale for steps in (left, right) if steps.scale is not None]
-    if total.left.dtype is FLOAT32:  # Integer sums may wrap around, but these may not.
-        most_terms = sizes.bounds(sizes.product(fused.extents(total.depth)))[1]
-        if most_terms * left.magnitude * right.magnitude > INT32.highest:
-            return None
-        if any(not scale.free.isdisjoint(total.depth) for scale in scales):
-            return None
-    sums = PairProduct(total, left.count, right.count, target.panel_width(total.column.extent, INT32))
-    if total.left.dtype is INT32:
-        return sums
-    value = sums[total.axes].cast(FLOAT32)
-    if scales:
-        value *= scales[0] * scales[1] if scales[1:] else scales[0]
-    return compute(total.shape, lambda *index: Rewriter(dict(zip(total.axes, index)))(value))
+    width = target.panel_width(total.column.extent, INT32)
+    sums = _by_bytes(counts, width, target) if target.multiplies_bytes else None
+    if sums is None:
+        left = _in_memory(total, counts.left.count, lambda count: count.cast(INT16))
+        sums = _WordProduct(total, left, counts.right.count.cast(INT16), width, fused.PairContraction)[total.axes]
+    return counts.scaled(sums)
 
 
-class PairProduct(Tiled):
-    """Both operands are int16, and each word holds two neighbours along the last axis of the depth."""
+def word_of(parts: list[Expr]) -> Expr:
+    """Four bytes or two int16, the first lowest."""
+    bits = 32 // len(parts)
+    return reduce(operator.or_, [(part.cast(INT32) & (1 << bits) - 1) << n * bits for n, part in enumerate(parts)])
 
-    def __init__(self, total: Sum, left: Expr, right: Expr, width: int) -> None:
+
+class _WordProduct(Tiled):
+    """`left` is a read that has room for whole words. `right` is of the same width, and is packed here."""
+
+    def __init__(self, total: Sum, left: Expr, right: Expr, width: int, kind: Callable[..., fused.Fused]) -> None:
         *outer, k = total.depth
-        pair = Var(sizes.ceil_div(k.extent, 2), "k")
-        self.batch, self.rows, self.depth = total.batch, total.rows, (*outer, pair)
-        self.left = Rewriter({k: 2 * pair})(_in_halves(total, left))
-        even, odd = (when(i < k.extent, Rewriter({k: i})(right), 0) for i in (2 * pair, 2 * pair + 1))
-        self.right = in_panels(even & 0xFFFF | odd << 16, self.batch, self.depth, total.column, width)
+        count = INT32.itemsize // left.dtype.itemsize
+        word = Var(sizes.ceil_div(k.extent, count), "k")
+        places = [count * word + n for n in range(count)]
+        self.batch, self.rows, self.depth, self.kind = total.batch, total.rows, (*outer, word), kind
+        self.lefts = [Rewriter({k: place})(left) for place in places]
+        words = word_of([when(place < k.extent, Rewriter({k: place})(right), 0) for place in places])
+        self.right = in_panels(words, self.batch, self.depth, total.column, width)
         bound = (*self.depth, self.right.panel, self.right.offset)
-        super().__init__(total.axes, total.column, bound, (self.left, self.right.value))
+        super().__init__(total.axes, total.column, bound, (self.lefts[0], self.right.value))
+
+    def wishes(self) -> Iterable[tuple[Expr, Var]]:
+        return [(self.lefts[0], self.depth[-1])]
 
     def kernel(self, load: Callable[[Expr], Expr], epilogue: fused.Epilogue) -> fused.Fused:
-        right, left = replace(self.right, value=load(self.right.value)), as_word(load(self.left))
-        return fused.PairContraction(self.batch, self.rows, self.column, self.depth, right, left, epilogue)
+        first, second, *_ = lefts = [*map(load, self.lefts)]
+        left = loaded_as(INT32, first) if second.indices[0] == first.indices[0] + 1 else word_of(lefts)
+        right = replace(self.right, value=load(self.right.value))
+        return self.kind(self.batch, self.rows, self.column, self.depth, right, left, epilogue)
 
 
-def _in_halves(total: Sum, count: Expr) -> Expr:
-    """A read of the left operand as int16, contiguous along the last axis of the depth, with room for whole pairs."""
-    k, read = total.depth[-1], total.left
-    own = [var for var in (*total.batch, *total.rows, *total.depth[:-1]) if var in count.free]
-    axes = [*own, k]
+@dataclass(frozen=True)
+class _Bytes:
+    """A count as `code - zero`."""
+
+    code: Expr
+    zero: Expr
+
+
+def _as_bytes(count: Expr, dtype: DType) -> _Bytes | None:
+    """With codes of the given type, and a zero point that such a code can hold."""
+
+    def code_of(value: Expr) -> Expr | None:
+        return value.args[0] if value.op == "cast" and value.args[0].dtype in (INT8, UINT8) else None
+
+    if count.op == "when":  # Padding is a count of nothing, which is the zero point's own code.
+        inner = _as_bytes(count.args[1], dtype)
+        if inner is None or inner.zero.free:
+            return None
+        return _Bytes(when(count.args[0], inner.code, inner.zero), inner.zero)
+    minuend, subtrahend = count.args if count.op == "sub" else (count, const(0, INT32))
+    code, zero = code_of(minuend), code_of(subtrahend)
+    if code is not None and subtrahend.op == "const" and code.dtype.lowest <= subtrahend.subject <= code.dtype.highest:
+        zero = subtrahend.cast(code.dtype)
+    if code is None or zero is None or zero.dtype is not code.dtype:
+        return None
+    return _Bytes(code.as_byte(dtype), zero.as_byte(dtype))
+
+
+def _by_bytes(counts: IntegerSum, width: int, target: Target) -> Expr | None:
+    """The sum of `(a - y) * (w - z)` is that of `a * w`, less `y` times that of `w - z`, and `z` times that of `a`."""
+    total, dtype = counts.total, INT8 if "neon" in target.features else UINT8
+    left, right = _as_bytes(counts.left.count, dtype), _as_bytes(counts.right.count, INT8)
+    if left is None or right is None or not (left.zero.free | right.zero.free).isdisjoint(total.depth):
+        return None
+    may_saturate = not target.dots_bytes and not _has_small_pairs(right.code, total)
+    if may_saturate and not _is_zero(left.zero):  # Its codes lie around the zero point, so most pairs are large.
+        return None
+
+    def code(count: Expr) -> Expr:
+        found = _as_bytes(count, dtype)
+        assert found
+        return found.code
+
+    codes, kind = _in_memory(total, counts.left.count, code), partial(fused.QuadContraction, may_saturate=may_saturate)
+    sums = _WordProduct(total, codes, right.code, width, kind)[total.axes]
+    for zero, term in (left.zero, counts.right.count), (right.zero, codes.cast(INT32)):
+        if not _is_zero(zero):
+            own = [axis for axis in total.axes if axis in term.free]
+            sums -= zero.cast(INT32) * tensor_of(term, own, total.depth)[own]
+    return sums
+
+
+def _is_zero(value: Expr) -> bool:
+    values = folding.constant(tensor_of(value, [atom for atom in value.free if isinstance(atom, Var)]))
+    return values is not None and not values.any()
+
+
+def _has_small_pairs(weight: Expr, total: Sum) -> bool:
+    """Whether any bytes times two neighbouring weights fit in an int16, as with weights of seven bits."""
+    weights = folding.constant(tensor_of(weight, (*total.batch, total.column, *total.depth)))
+    if weights is None:
+        return False
+    pairs = weights[..., 1::2].astype(np.int16) + weights[..., : weights.shape[-1] - 1 : 2]
+    return int(np.abs(pairs).max(initial=0)) * UINT8.highest <= INT16.highest
+
+
+def _in_memory(total: Sum, count: Expr, encode: Callable[[Expr], Expr]) -> Expr:
+    """A read of the left operand's encoded counts, which can go on to the end of the last word."""
+    k, read, value = total.depth[-1], total.left, encode(count)
+    spare = -k.extent % (INT32.itemsize // value.dtype.itemsize)
+    if value.op == "read" and spare == 0 and _can_run_along(value, k):
+        return value
+    axes = [*[var for var in (*total.batch, *total.rows, *total.depth[:-1]) if var in count.free], k]
     index: list[Size] = [*axes]
     along = [axis for axis, i in enumerate(read.indices) if k in sizes.free(i)]
     if read.op == "read" and len(along) == 1 and sizes.stride(read.indices[along[0]], k) == 1:
@@ -117,14 +144,21 @@ def _in_halves(total: Sum, count: Expr) -> Expr:
         is_windowed = sizes.estimate(sizes.product(var.extent for var in axes)) > sizes.estimate(read.subject.size)
         if is_windowed and (steps := steps_of(read.subject[source])):  # The image is stored, and not each window.
             order = sorted(range(len(source)), key=lambda axis: axis in along)
-            axes, index, count = [source[n] for n in order], [read.indices[n] for n in order], steps.count
+            axes, index, value = [source[n] for n in order], [read.indices[n] for n in order], encode(steps.count)
     if count.op == "when":
-        _keep_codes(count)
+        _keep_codes(value)
     last = axes[-1]
-    if k.extent % 2 != 0:
-        roomy = Var(last.extent + 1)
-        count, last = when(roomy < last.extent, Rewriter({last: roomy})(count), 0), roomy
-    return stored(count.cast(INT16), (*axes[:-1], last)).subject[index]
+    if spare != 0:
+        roomy = Var(last.extent + spare)
+        value, last = when(roomy < last.extent, Rewriter({last: roomy})(value), 0), roomy
+    return stored(value, (*axes[:-1], last)).subject[index]
+
+
+def _can_run_along(read: Expr, k: Var) -> bool:
+    """Whether the tensor is contiguous along `k`, or can be laid out so."""
+    steps = [sizes.stride(index, k) for index in read.indices]
+    moving = [step for step in steps if step != 0]
+    return moving == [1] and (steps[-1] == 1 or (isinstance(read.subject, Computed) and not read.subject.is_constant))
 
 
 def _keep_codes(padded: Expr) -> None:

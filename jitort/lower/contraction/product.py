@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from jitort.ir import fused, sizes
-from jitort.ir.dtypes import INT32
-from jitort.ir.expr import Expr, Rewriter, node, walk, when
-from jitort.ir.sizes import Data, Shape, Var
+from jitort.ir.expr import Expr, Rewriter, walk, when
+from jitort.ir.sizes import Data, Shape, Size, Var
 from jitort.lower.tensor import Computed, Tensor, variables
 
 
@@ -24,7 +23,7 @@ class Sum:
 
     @property
     def shape(self) -> Shape:
-        return tuple(axis.extent if isinstance(axis, Var) else 1 for axis in self.axes)
+        return _shape(self.axes)
 
     @property
     def batch(self) -> tuple[Var, ...]:
@@ -42,8 +41,8 @@ class Tiled(Tensor):
 
     def __init__(self, axes: Shape, column: Var, bound: Iterable[Var], operands: Iterable[Expr]) -> None:
         operands = tuple(operands)
-        shape = [axis.extent if isinstance(axis, Var) else 1 for axis in axes]
-        super().__init__(shape, operands[-1].dtype, [part.subject for part in walk(*operands) if part.op == "read"])
+        sources = [part.subject for part in walk(*operands) if part.op == "read"]
+        super().__init__(_shape(axes), operands[-1].dtype, sources)
         self.axes, self.column = axes, column
         outer = {atom for operand in operands for atom in operand.free if isinstance(atom, Var)} - {*axes, *bound}
         self.counters |= outer
@@ -59,6 +58,20 @@ class Tiled(Tensor):
 
 class Operands(Computed):
     """What a product reads, in the order in which it reads it."""
+
+
+def tensor_of(value: Expr, index: Iterable[Size], over: tuple[Var, ...] = (), combiner: str = "add") -> Tensor:
+    """The tensor whose element at `index` is the value, combined over some other variables."""
+    index = tuple(index)
+
+    def element(own: Shape, terms: Shape) -> Expr:
+        return Rewriter({var: i for var, i in zip(index + over, own + terms) if isinstance(var, Var)})(value)
+
+    return Computed(_shape(index), element, combiner, fused.extents(over))
+
+
+def _shape(index: Shape) -> Shape:
+    return tuple(i.extent if isinstance(i, Var) else 1 for i in index)
 
 
 def stored(value: Expr, axes: Iterable[Var]) -> Expr:
@@ -79,11 +92,6 @@ def in_panels(value: Expr, batch: tuple[Var, ...], depth: tuple[Var, ...], colum
     position = panel * width + offset
     padded = when(position < column.extent, Rewriter({column: position})(value), 0)
     return fused.Panels(panel, offset, stored(padded, (*batch, panel, *depth, offset)))
-
-
-def as_word(load: Expr) -> Expr:
-    """The four bytes that start where a narrower element is loaded."""
-    return node("load", INT32, indices=load.indices, subject=load.subject)
 
 
 def definition(read: Expr) -> Expr | None:

@@ -1,53 +1,63 @@
 """Convolution with fewer multiplications, after Lavin and Gray, "Fast algorithms for convolutional neural networks".
 
 A tile of `m` outputs along an axis needs `m + taps - 1` products in place of `m * taps`, if inputs and weights are
-first evaluated as polynomials at that many points. The weights grow by as much, and a few bits of accuracy are lost.
+first evaluated as polynomials at that many points. The weights grow by as much. Floats lose a few bits of accuracy,
+and small integers none.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
-from fractions import Fraction
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
 
 import numpy as np
 
 from jitort.ir import fused, sizes
-from jitort.ir.dtypes import FLOAT32
+from jitort.ir.dtypes import FLOAT32, INT16, INT32
 from jitort.ir.expr import Expr
-from jitort.ir.sizes import Var
+from jitort.ir.sizes import Shape, Var
 from jitort.ir.target import Target
 from jitort.lower import folding
-from jitort.lower.contraction.integers import is_quantized
-from jitort.lower.contraction.product import Tiled, in_panels, loadable
-from jitort.lower.tensor import Constant, Tensor
+from jitort.lower.contraction.integers import word_of
+from jitort.lower.contraction.product import Sum, Tiled, in_panels, loadable, tensor_of
+from jitort.lower.contraction.steps import IntegerSum, as_integer_sum
+from jitort.lower.contraction.toom_cook import Transform, gain, transform
+from jitort.lower.tensor import Constant, Tensor, variables
 from jitort.lower.windows import Window
 
-_POINTS = tuple(map(Fraction, ("0", "1", "-1", "2", "-2", "1/2", "-1/2")))  # and infinity
 _MOST_POINTS = {1: 8, 2: 6}  # along an axis, by the number of axes: rounding errors multiply
+_MOST_WHOLE_POINTS = 6
 _TRANSFORM_PRICE = 3  # instructions for each point of each axis, in multiply-adds
 _WEIGHT_PRICE = 8  # tiles that must use a weight before its journey from memory is hidden
 _LEAST_GAIN = 1.2
+_LEAST_INTEGER_GAIN = 1.6  # The direct product multiplies bytes, which is a third faster than int16.
 
 
 class Winograd(Tiled):
-    def __init__(self, x: Tensor, w: Tensor, window: Window, tile: tuple[int, ...], target: Target) -> None:
-        transforms = [_transforms(m, sizes.estimate(taps)) for m, taps in zip(tile, window.kernel)]
-        weights = _transformed(w, [transform[1] for transform in transforms])
+    """`x` and `w` are both float32, or both int16. Then the result is int32, times the transforms' divisors."""
+
+    def __init__(self, x: Tensor, w: Tensor, window: Window, transforms: list[Transform], target: Target) -> None:
+        weights = _transformed(w, [each.weights for each in transforms])
         item, column, channel = sizes.variable(x.shape[0]), Var(w.shape[0]), Var(w.shape[1], "k")
         outputs, inputs, point = tuple(map(Var, window.outputs)), tuple(map(Var, x.shape[2:])), Var(weights.shape[0])
-        width = target.panel_width(column.extent, FLOAT32)
-        self.channel, self.point, self.batch = channel, point, tuple(var for var in [item] if isinstance(var, Var))
+        if w.dtype is INT16:
+            depth = Var(channel.extent // 2, "k")
+            weight = word_of([weights[point, 2 * depth + n, column] for n in range(2)])
+        else:
+            depth = Var(channel.extent, "k")
+            weight = weights[point, depth, column]
+        self.channel, self.depth, self.point, self.batch = channel, depth, point, variables([item])
         self.image = self.copied = loadable(x[item, channel, *inputs], (*self.batch, *inputs, channel))
-        self.weights = in_panels(weights[point, channel, column], (), (point, channel), column, width)
+        self.weights = in_panels(weight, (), (point, depth), column, target.panel_width(column.extent, FLOAT32))
         self.spatial = tuple(
-            fused.WinogradAxis(output, source, before, dilation, transform[0], transform[2])
-            for output, source, before, dilation, transform in zip(
+            fused.WinogradAxis(output, source, before, dilation, _listed(each.inputs), _listed(each.outputs))
+            for output, source, before, dilation, each in zip(
                 outputs, inputs, window.before, window.dilations, transforms
             )
         )
-        bound = (*inputs, channel, point, self.weights.panel, self.weights.offset)
+        bound = (*inputs, channel, depth, point, self.weights.panel, self.weights.offset)
         super().__init__((item, column, *outputs), column, bound, (self.image, self.weights.value))
 
     def wishes(self) -> Iterable[tuple[Expr, Var]]:
@@ -55,25 +65,56 @@ class Winograd(Tiled):
 
     def kernel(self, load: Callable[[Expr], Expr], epilogue: fused.Epilogue) -> fused.Fused:
         weights = fused.Panels(self.weights.panel, self.weights.offset, load(self.weights.value))
-        variables = self.batch, self.column, self.channel, self.point
-        return fused.Winograd(*variables, self.spatial, weights, load(self.image), epilogue)
+        loops = self.batch, self.column, self.channel, self.depth, self.point
+        return fused.Winograd(*loops, self.spatial, weights, load(self.image), epilogue)
 
 
 def as_winograd(x: Tensor, w: Tensor, window: Window, target: Target) -> Tensor | None:
     """The convolution of one group, if this way is clearly the faster."""
     rank = len(window.kernel)
-    if x.dtype is not FLOAT32 or rank not in _MOST_POINTS or set(window.strides) != {1} or not folding.worth_folding(w):
+    if rank not in _MOST_POINTS or set(window.strides) != {1} or set(window.kernel) == {1} or 0 in x.shape:
         return None
-    if w.dtype is not FLOAT32 or min(map(sizes.estimate, w.shape[:2])) < target.lanes(FLOAT32) or 0 in x.shape:
+    if not folding.worth_folding(w) or min(map(sizes.estimate, w.shape[:2])) < target.lanes(FLOAT32):
         return None
-    if is_quantized(x) and is_quantized(w):  # The integer product is exact, and its weights are far smaller.
+    image, taps = [tuple(map(sizes.variable, shape)) for shape in (x.shape, w.shape[2:])]
+    column = Var(w.shape[0])
+    axes, depth = (image[0], column, *map(sizes.variable, window.outputs)), variables((*taps, image[1]))
+    weight = (column, image[1], *taps)
+    if counts := as_integer_sum(Sum(axes, column, depth, x[image], w[weight])):
+        return None if target.dots_bytes else _in_integers(counts, image, weight, window, target)
+    if x.dtype is not FLOAT32 or w.dtype is not FLOAT32:
         return None
+    best = next(_candidates(x, w, window, _MOST_POINTS[rank], _LEAST_GAIN), None)
+    return Winograd(x, w, window, best, target) if best else None
+
+
+def _in_integers(counts: IntegerSum, image: Shape, weight: Shape, window: Window, target: Target) -> Tensor | None:
+    """Sums wrap around on the way, which does no harm if the result fits."""
+    left, right = counts.left, counts.right
+    x, w = tensor_of(left.count.cast(INT16), image), tensor_of(right.count.cast(INT16), weight)
+    if w.shape[1] % 2 != 0 or (left.scale is not None and not left.scale.free.isdisjoint(image[2:])):
+        return None
+    largest = left.magnitude * int(np.abs(folding.fold(w), dtype=np.int32).reshape(w.shape[0], -1).sum(1).max())
+    for fractional in _candidates(x, w, window, _MOST_WHOLE_POINTS, _LEAST_INTEGER_GAIN):
+        transforms = [each.in_integers() for each in fractional]
+        inputs, weights, _, divisors = zip(*transforms)
+        twos = (divisor := math.prod(divisors)) & -divisor
+        fits = max(left.magnitude * gain(inputs), right.magnitude * gain(weights)) <= INT16.highest
+        if fits and largest * twos <= INT32.highest:
+            multiple = Winograd(x, w, window, transforms, target)[counts.total.axes]
+            return counts.scaled(multiple * pow(divisor // twos, -1, 1 << 32) >> twos.bit_length() - 1)
+    return None
+
+
+def _candidates(x: Tensor, w: Tensor, window: Window, points: int, least_gain: float) -> Iterator[list[Transform]]:
+    """The transforms for each tile that gains enough, the fastest first."""
     kernel = [sizes.estimate(taps) for taps in window.kernel]
-    choices = [[1] if taps == 1 else [m for m in (2, 3, 4, 6) if m + taps <= _MOST_POINTS[rank] + 1] for taps in kernel]
+    choices = [[1] if taps == 1 else [m for m in (2, 3, 4, 6) if m + taps <= points + 1] for taps in kernel]
     prices = {tile: _price(x, w, window, tile) for tile in itertools.product(*choices)}
     direct = sizes.estimate(_items(x) * sizes.product(window.outputs) * w.size)
-    best = min(prices, key=prices.__getitem__, default=None)
-    return Winograd(x, w, window, best, target) if best and prices[best] * _LEAST_GAIN < direct else None
+    for tile in sorted(prices, key=prices.__getitem__):
+        if prices[tile] * least_gain < direct:
+            yield [*map(transform, tile, kernel)]
 
 
 def _items(x: Tensor) -> int:
@@ -90,35 +131,18 @@ def _price(x: Tensor, w: Tensor, window: Window, tile: tuple[int, ...]) -> int:
     return points * (max(tiles, _WEIGHT_PRICE) * channels * filters + transforms)
 
 
-def _transforms(m: int, taps: int) -> tuple[fused.Matrix, np.ndarray, fused.Matrix]:
-    """The matrices for inputs, weights and outputs, by the construction of Toom and Cook."""
-    points = _POINTS[: m + taps - 2]
-
-    def vanishing_at(roots: Iterable[Fraction]) -> list[float]:
-        coefficients = [Fraction(1)]
-        for root in roots:
-            raised, own = [Fraction(0), *coefficients], [*coefficients, Fraction(0)]
-            coefficients = [high - root * low for high, low in zip(raised, own)]
-        return [float(c) for c in coefficients] + [0.0] * (len(points) + 1 - len(coefficients))
-
-    def powers(count: int) -> np.ndarray:
-        return np.array([[point**n for n in range(count)] for point in points] + [[0] * (count - 1) + [1]], float)
-
-    others = [[other for other in points if other != point] for point in points]
-    inputs = [*map(vanishing_at, others), vanishing_at(points)]
-    scales = [math.prod(point - other for other in rest) for point, rest in zip(points, others)] + [1]
-    weights = powers(taps) / np.array(scales, float)[:, None]
-    return tuple(map(tuple, inputs)), weights, tuple(map(tuple, powers(m).T.tolist()))
+def _listed(matrix: np.ndarray) -> fused.Matrix:
+    return tuple(map(tuple, matrix.astype(float).tolist()))
 
 
 def _transformed(w: Tensor, matrices: list[np.ndarray]) -> Tensor:
-    """The weights by point, channel and filter."""
-    matrix = matrices[0] if len(matrices) == 1 else np.kron(*matrices)
+    """The weights by point, channel and filter. Those of int16 are small enough to be exact in float32."""
+    matrix = reduce(np.kron, matrices).astype(np.float32)
     filters, channels = map(sizes.estimate, w.shape[:2])
 
     def load() -> np.ndarray:
         taps = folding.fold(w).reshape(filters, channels, -1).transpose(2, 1, 0).reshape(matrix.shape[1], -1)
-        return (matrix.astype(np.float32) @ taps).reshape(len(matrix), channels, filters)
+        return (matrix @ taps).astype(w.dtype.numpy, copy=False).reshape(len(matrix), channels, filters)
 
     name = f"winograd {[each.shape for each in matrices]} "
-    return Constant((len(matrix), channels, filters), FLOAT32, load, lambda: name + folding.digest(w))
+    return Constant((len(matrix), channels, filters), w.dtype, load, lambda: name + folding.digest(w))

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
-from jitort.ir.dtypes import FLOAT32, INT32, UINT8, DType
+import numpy as np
+
+from jitort.ir.dtypes import FLOAT32, INT8, INT32, UINT8, DType
 from jitort.ir.errors import InvalidArgument, InvalidGraph
-from jitort.ir.expr import Expr, lift, maximum, minimum, rint, where
+from jitort.ir.expr import Expr, as_expr, const, fma, lift, maximum, minimum, rint, where
 from jitort.ir.guards import equal, require, require_equal
 from jitort.ir.sizes import ceil_div
+from jitort.ir.target import Target
 from jitort.lower import narrow
 from jitort.lower.contraction import matmul
 from jitort.lower.ops.casts import cast, type_with_code
 from jitort.lower.ops.convolution import conv
 from jitort.lower.registry import Site, lowering
-from jitort.lower.tensor import Tensor, compute, compute_parts
+from jitort.lower.tensor import Tensor, compute, compute_parts, full
+
+_ROUNDER = 1.5 * 2**23  # Adding it leaves a float32 with the nearest whole number in its low bits.
 
 
 @lowering("QuantizeLinear", since=10)
@@ -28,6 +34,7 @@ def quantize_linear(
     output_dtype: int = 0,
     precision: int = 0,
     saturate: int = 1,
+    site: Site,
 ) -> Tensor:
     dtype = type_with_code(output_dtype) if output_dtype else UINT8 if zero_point is None else zero_point.type
     if zero_point is not None and zero_point.type is not dtype:
@@ -35,24 +42,55 @@ def quantize_linear(
     scale = spread(scale, x, axis, block_size)
     if precision:
         steps = cast(cast(x, to=precision) / cast(scale, to=precision), to=precision)
-    else:
+    elif dtype.is_float:
         steps = x.as_type(FLOAT32) / scale.as_type(FLOAT32)
+    else:
+        steps = lift(partial(_whole_steps, site.target), x.as_type(FLOAT32), scale.as_type(FLOAT32))
     zero = None if zero_point is None else spread(zero_point, x, axis, block_size)
     return quantized(steps, zero, dtype, bool(saturate))
+
+
+def _whole_steps(target: Target, x: Expr, scale: Expr) -> Expr:
+    """`x / scale`, wherever that makes a difference to an integer code.
+
+    A division takes as long as the rest of an epilogue. The product with the reciprocal, corrected once, is the same
+    number (Brisebarre, Muller and Raina, "Accelerating correctly rounded floating-point division").
+    """
+    if not target.has_fma or scale.op != "const" or not 2.0**-60 < scale.subject < 2.0**60:
+        return x / scale
+    most, reciprocal = scale.subject * 2.0**33, 1 / scale.subject
+    x = where(x > most, most, x)  # Infinity would become NaN, which counts as the lowest code.
+    guess = x * reciprocal
+    return fma(fma(guess, -scale.subject, x), reciprocal, guess)
 
 
 def quantized(steps: Tensor, zero_point: Tensor | None, dtype: DType, saturate: bool = True) -> Tensor:
     """The code of a value that is already divided by its scale."""
 
     def element(steps: Expr, zero: Expr | int) -> Expr:
-        zero = zero.cast(steps.dtype) if isinstance(zero, Expr) else zero
         if dtype.is_float:
-            return narrow.rounded(steps if zero_point is None else steps + zero, dtype, saturate)
-        code = rint(steps) + zero
-        code = where(code > dtype.lowest, code, dtype.lowest)  # NaN too, as in onnxruntime.
-        return where(code < dtype.highest, code, dtype.highest).cast(INT32)
+            shifted = steps if zero_point is None else steps + as_expr(zero).cast(steps.dtype)
+            return narrow.rounded(shifted, dtype, saturate)
+        zero = as_expr(zero).cast(INT32)
+        low, high = (_difference(int(end), zero).cast(steps.dtype) for end in (dtype.lowest, dtype.highest))
+        steps = where(steps > low, steps, low)  # NaN too, as in onnxruntime.
+        return _nearest(where(steps < high, steps, high), dtype) + zero
 
+    if dtype is INT8:  # Kept unsigned, which is what x86 multiplies.
+        zero_point = lift(lambda zero: zero.as_byte(UINT8), full((), 0, INT8) if zero_point is None else zero_point)
+        return lift(lambda code: code.as_byte(INT8), quantized(steps, zero_point, UINT8))
     return lift(element, steps, 0 if zero_point is None else zero_point).as_type(dtype)
+
+
+def _difference(number: int, zero: Expr) -> Expr:
+    return const(number - zero.subject, INT32) if zero.op == "const" else number - zero
+
+
+def _nearest(x: Expr, dtype: DType) -> Expr:
+    """The nearest int32, or the even one of two, for a number that is within the type's span of zero."""
+    if x.dtype is not FLOAT32 or dtype.bits > 16:
+        return rint(x).cast(INT32)
+    return (x + _ROUNDER).bitcast(INT32) - int(np.float32(_ROUNDER).view(np.int32))
 
 
 @lowering("DequantizeLinear", since=10)
