@@ -26,6 +26,7 @@ from jitort.ir.target import TARGETS
 from jitort.lower.buffers import Contents, assign_buffers, owned_results
 from jitort.lower.fusion import fuse
 from jitort.lower.layout import choose_orders
+from jitort.lower.sharing import share_kernels
 from jitort.lower.stage import LoweredStage, lower_stage, supported
 from jitort.lower.tiling import tile_together
 
@@ -108,6 +109,7 @@ class Compiler:
         fusion = fuse(results, self.settings.fuse)
         orders = choose_orders(fusion, results)  # After fusion, which decides what is stored at all.
         flow, contents = assign_buffers(lowered, results, fusion, orders)
+        flow = share_kernels(flow)
         flow = tile_together(flow, self.target) if self.settings.fuse else flow
         boundary = lowered.boundary
         script = write_script(flow, self.target, store, boundary.guards.hint, self.observer.listing)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from jitort.ir import sizes
 from jitort.ir.dtypes import INT32, DType
-from jitort.ir.expr import Expr, Rewriter, apply, as_expr, as_index, const
+from jitort.ir.expr import Expr, Rewriter, apply, as_expr, as_index, const, fma, walk
 from jitort.ir.fused import Epilogue
 from jitort.ir.loops import Buffer, Builder, Register
 from jitort.ir.sizes import Size, Var, ceil_div, least
@@ -124,4 +124,13 @@ def part(extent: Size, size: Size, block: Size) -> Size:
 
 def finish(b: Builder, epilogue: Epilogue, values: Values, total: Expr) -> None:
     at = Rewriter(values, {epilogue.total.value: total}.get)
-    b.store(at(epilogue.target), at(epilogue.value))
+    b.store(at(epilogue.target), at(Rewriter({}, _fused_multiply_add)(epilogue.value)))
+
+
+def _fused_multiply_add(value: Expr) -> Expr | None:
+    """Only where a sum is involved, whose last bits are open anyway. A model's other arithmetic stays as it is."""
+    if value.op == "add" and value.dtype.is_float:
+        for product, addend in value.args, value.args[::-1]:
+            if product.op == "mul" and any(part.op == "local" for part in walk(product)):
+                return fma(product.args[0], product.args[1], addend)
+    return None
