@@ -314,8 +314,8 @@ class Emitter:
         step = sizes.stride(position, lane) if lane else None
         if lane is None:
             return [self.pointer(buffer, position)], 1, None
-        if step == element.dtype.itemsize // buffer.dtype.itemsize:
-            return [self.pointer(buffer, position - step * lane)], lane.width, self.mask
+        if step == (neighbours := element.dtype.itemsize // buffer.dtype.itemsize):
+            return [self.pointer(buffer, position - neighbours * lane)], lane.width, self.mask
         if step is not None and self.mask is None:
             return [self.pointer(buffer, position + (n - lane) * step) for n in range(lane.width)], 1, None
         return [self.pointer(buffer, position)], lane.width, self.mask or literal(1, "i1", lane.width)

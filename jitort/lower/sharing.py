@@ -24,9 +24,9 @@ def share_kernels(flow: Dataflow) -> Dataflow:
         alike[tuple((part.op, part.dtype) for part in parts)][launch] = parts
     arguments: dict[Launch, dict[Expr, Expr]] = defaultdict(dict)
     for launches in alike.values():
-        for parts in zip(*launches.values()):
-            if parts[0].op == "const" and parts[0].dtype in (FLOAT32, INT32) and len(set(parts)) > 1:
-                for launch, number in zip(launches, parts):
+        for numbers in zip(*launches.values()):
+            if numbers[0].op == "const" and numbers[0].dtype in (FLOAT32, INT32) and len(set(numbers)) > 1:
+                for launch, number in zip(launches, numbers):
                     arguments[launch][number] = _argument(number)
 
     def shared(step: Step) -> Step:
