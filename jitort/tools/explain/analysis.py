@@ -37,7 +37,8 @@ def analyse(recording: Recording, feed: Values, roofs: Roofs) -> Report:
         analyses.append(_StageAnalysis(recording, compilation, largest, first))
 
     weights_read = sum(analysis.weights_read() for analysis in analyses)
-    stages, reasons = [], {}
+    stages: list[Stage] = []
+    reasons: dict[str, str] = {}
     for number, analysis in enumerate(analyses, 1):
         analysis.set_floors(roofs, weights_read)
         role = _role(analysis.compilation.entry, recording.compilations[: number - 1])
