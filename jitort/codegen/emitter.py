@@ -340,6 +340,10 @@ class Emitter:
         f = self.f
         value = f.convert("zext", value, "i8") if element.dtype is BOOL else value
         pointers, lanes, mask = self.access(element)
+        if mask is not None and not element.dtype.is_float:
+            # If LLVM can see that only one lane of a truncated vector is stored, it forgets to truncate that lane.
+            is_somewhere = f.binary("icmp ne", self.bound[element.subject], Value("null", "ptr"))
+            mask = f.binary("and", mask, is_somewhere)
         for n, pointer in enumerate(pointers):
             part = f.shuffle(value, [n]) if len(pointers) > 1 and value.lanes > 1 else f.splat(value, lanes)
             if mask is None:

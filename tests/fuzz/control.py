@@ -18,8 +18,8 @@ def _chain(g, x):
 def _graph(g, nodes, inputs, outputs):
     """Without the nodes of moves that did not fit, which need not be valid."""
     nodes, _ = needed_nodes(nodes, [value.name for value in outputs])
-    parameters = [declared(value, [] if value.rank == 0 else None) for value in inputs]
-    return helper.make_graph(nodes, g.name("body"), parameters, [declared(value) for value in outputs])
+    parameters, results = ([declared(value, [None] * value.rank) for value in side] for side in (inputs, outputs))
+    return helper.make_graph(nodes, g.name("body"), parameters, results)
 
 
 def _parameter(g, like):

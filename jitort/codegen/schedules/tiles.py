@@ -33,8 +33,8 @@ class Tile:
     def shapes(self, row: Size, count: Size) -> Iterator[list[Size]]:
         """Branches for a full tile at `row` of `count`, and for a ragged one. Yields their rows, counted from `row`."""
         b, rest = self.b, count % self.rows
-        if rest == 0 or count == rest:
-            yield list(range(sizes.estimate(rest) or self.rows))
+        if isinstance(rest, int) and rest in (0, count):
+            yield list(range(rest or self.rows))
             return
         with b.branch(row + self.rows <= count):
             yield list(range(self.rows))
