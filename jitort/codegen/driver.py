@@ -146,7 +146,8 @@ def _drive(
         with b.branch(instruction.eq(Instruction.TEST)):
             going = b.register(frame[word(1)] < frame[word(2)])
             with b.branch(word(3) >= 0):
-                b.assign(going, going.value & (_Memory(frame[word(3)])[0] & 0xFF).ne(0))
+                flag = b.let(frame[word(3)])
+                b.assign(going, going.value & (_Memory(flag)[0] >> (flag & 7) * 8 & 0xFF).ne(0))
             b.store(frame[word(1)], where(going.value, frame[word(1)], 0))
             b.assign(line, where(going.value, line.value + 5, word(4)))
         with b.branch(instruction.eq(Instruction.NEXT)):
