@@ -52,6 +52,7 @@ def einsum(g, x):
     right = [*g.random.permutation(left)[: g.between(1, x.rank)], *["z"] * g.pick(0, 1, 1)]
     kept = [letter for letter in g.random.permutation(sorted({*left, *right})) if g.chance(0.7)]
     y = g.operand(shape_of(*map(sizes.get, right)), FLOAT, 0.2)
+    need(y.shape > 0)  # onnxruntime divides by zero.
     terms = shape_of(*[size for letter, size in sizes.items() if letter not in kept]).prod(0).max()
     equation = f"{''.join(left)},{''.join(right)}->{''.join(kept)}"
     shape = shape_of(*map(sizes.get, kept))

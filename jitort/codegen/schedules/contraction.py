@@ -25,6 +25,7 @@ from jitort.ir.sizes import Size, Var, ceil_div, greatest, least
 from jitort.ir.target import Target
 
 _MOST_TILES = 48  # in a block of rows
+_LEAST_COLUMNS = 64  # of a block
 _RUN = 32  # terms that a single row sums before it adds them to its total
 
 
@@ -41,15 +42,19 @@ class Schedule:
         self.tile = self.new_tile(target)
         self.row_count = sizes.product(extents(c.rows))
         self.inner = sizes.product(extents(self.depth[1:]))
-        self.depth_step, self.panels = self.blocking(target)
+        self.depth_step, block_panels = self.blocking(target)
         self.depth_blocks = greatest(ceil_div(self.depth[0].extent, self.depth_step), 1)
         self.piece = self.depth_step * self.inner * self.width  # elements of one panel in one block
-        self.column_blocks = ceil_div(c.right.panel.extent, self.panels)
 
         self.unroll = self.tile.unroll
-        is_streamed = self.column_blocks * self.depth_blocks != 1 and len(c.rows) < 3  # Images have many rows.
-        has_one_row_path = self.right.op == "load" and (is_streamed or self.row_count == 1)
-        self.streams = even_blocks(self.panels, self.most_streams(target)) if has_one_row_path else 1
+        is_streamed = ceil_div(c.right.panel.extent, block_panels) * self.depth_blocks != 1
+        may_be_alone = self.row_count == 1 or (is_streamed and len(c.rows) < 3 and not isinstance(self.row_count, int))
+        self.streams = 1
+        if self.right.op == "load" and may_be_alone:
+            self.streams = even_blocks(c.right.panel.extent, self.most_streams(target))
+        self.most_panels = max(block_panels, self.streams)
+        self.panels = greatest(block_panels, self.streams * (2 - self.row_count))  # One row reads nothing twice.
+        self.column_blocks = ceil_div(c.right.panel.extent, self.panels)
 
         # With several threads, there are some tasks for each, so that they finish together.
         tiles, others = ceil_div(self.row_count, self.tile.rows), self.column_blocks * sizes.product(extents(c.batch))
@@ -58,7 +63,7 @@ class Schedule:
         self.row_blocks = ceil_div(tiles, self.tiles)
 
         kept_rows = self.tile.rows * (1 if self.depth_blocks == 1 else self.tiles)
-        self.sums = Buffer(c.epilogue.total.dtype, kept_rows * self.panels * self.width, scratch=True)
+        self.sums = Buffer(c.epilogue.total.dtype, kept_rows * self.most_panels * self.width, scratch=True)
 
     def new_tile(self, target: Target) -> Tile:
         return Tile(self.b, target, self.width, self.c.epilogue.total.dtype)
@@ -71,10 +76,11 @@ class Schedule:
         most_depth = target.l1_bytes * 2 // ((self.tile.rows + min(self.width, 16)) * itemsize)
         step = even_blocks(self.depth[0].extent, most_depth // inner, 1 if self.depth[1:] else UNROLL)
 
-        # A third of L2 for this block of the right operand, a third for the next, and the rest for what streams by.
-        most_panels = target.l2_bytes // 3 // (step * inner * self.width * itemsize)
-        fewest_panels = self.most_streams(target) if self.row_count == 1 else 1  # One row reads nothing twice.
-        return step, even_blocks(self.c.right.panel.extent, max(most_panels, fewest_panels))
+        # Nothing prefetches the first block, so blocks are small. Each reads the left operand again, so they span some
+        # columns, as far as a third of L2 allows: the next block and what streams by need room too.
+        fitting = target.l2_bytes // (step * inner * self.width * itemsize)
+        panels = min(max(fitting // 12, _LEAST_COLUMNS // self.width), fitting // 3)
+        return step, even_blocks(self.c.right.panel.extent, panels)
 
     def most_streams(self, target: Target) -> int:
         return min((target.registers - 4) // len(self.tile.columns), 6)
@@ -87,7 +93,7 @@ class Schedule:
         self.batch: Values = dict(zip(c.batch, batch))
         self.first_row = named(b, row_block * self.tiles) * height
         self.first_panel = named(b, column_block * self.panels)
-        self.panel_count = part(c.right.panel.extent, self.panels, column_block)
+        self.panel_count = named(b, part(c.right.panel.extent, self.panels, column_block))
         self.tile_count = named(b, least(ceil_div(self.row_count - self.first_row, height), self.tiles))
         for block in b.loop(self.depth_blocks, "block"):
             self.pass_over(block)
@@ -149,7 +155,7 @@ class Schedule:
         return self.batch | dict(zip(self.c.rows, sizes.unflatten(position, extents(self.c.rows))))
 
     def sum_at(self, row: Size, column: Size) -> Expr:
-        return self.sums[row * self.panels * self.width + column]
+        return self.sums[row * self.most_panels * self.width + column]
 
     def place(self, panel: Size, column: Size) -> Values:
         return self.batch | {self.c.right.panel: self.first_panel + panel, self.c.right.offset: column}

@@ -80,7 +80,7 @@ class _Widening(Schedule):
 
     def __init__(self, c: Contraction, target: Target) -> None:
         super().__init__(c, target)
-        self.widened = Buffer(FLOAT32, self.panels * self.piece, scratch=True)
+        self.widened = Buffer(FLOAT32, self.most_panels * self.piece, scratch=True)
         self.narrow = self.right
 
     def pass_over(self, block: Size) -> None:
@@ -101,7 +101,7 @@ class _Widening(Schedule):
     def widen(self, block: Size) -> None:
         """Fills the scratch, which then stands for the right operand."""
         first, *inner = self.depth
-        shape = (self.panels, self.depth_step, *[var.extent for var in inner], self.width)
+        shape = (self.most_panels, self.depth_step, *[var.extent for var in inner], self.width)
         index = (self.c.right.panel - self.first_panel, first - block * self.depth_step, *inner, self.c.right.offset)
         self.right = self.widened[sizes.flatten(index, shape)]
         for panel in self.b.loop(self.panel_count, "panel"):
