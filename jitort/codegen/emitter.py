@@ -162,6 +162,8 @@ class Emitter:
                 return dots.OPERATIONS[op](f, self.target, *args)
             case "check":
                 return self.check(args[0], args[1], expr.subject)
+            case "shuffle":
+                return f.shuffle(args[0], expr.subject, args[1])
             case "across":
                 return self.across(expr, args[0])
             case op if op in maths.EXPANSIONS and expr.dtype is FLOAT32:

@@ -114,11 +114,12 @@ class Function:
         lanes = max(value.lanes for value in values)
         return [self.splat(value, lanes) for value in values]
 
-    def shuffle(self, value: Value, order: Sequence[int]) -> Value:
+    def shuffle(self, value: Value, order: Sequence[int], second: Value | None = None) -> Value:
         if len(order) == 1:
             return self.pure(f"extractelement {value}, i64 {order[0]}", value.element, 1, [value])
-        text = f"shufflevector {value}, {value.type} poison, {literals(order, 'i32')}"
-        return self.pure(text, value.element, len(order), [value])
+        pair = value, second or Value("poison", value.element, value.lanes)
+        text = f"shufflevector {pair[0]}, {pair[1]}, {literals(order, 'i32')}"
+        return self.pure(text, value.element, len(order), pair)
 
     def binary(self, opcode: str, a: Value, b: Value) -> Value:
         if a.lanes != b.lanes:

@@ -35,6 +35,7 @@ COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 #   when           like select, but only the chosen side is evaluated
 #   check          `args[1]`, provided that `args[0]` holds; otherwise the kernel stops with the complaint `subject`
 #   across         the lanes of a vector, combined by the operation `subject`
+#   shuffle        of the lanes of two vectors, numbered through, those that `subject` lists
 #   flip           the uint8 that is 128 more than an int8, or the int8 that is 128 less than a uint8
 #   from_half      the float16 with these bits, only for targets that have an instruction for it
 #   dot_pairs, dot_quads, dot_bytes, settle   products of the small integers within words: see `codegen.dots`

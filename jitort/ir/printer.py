@@ -127,8 +127,8 @@ class Printer:
                 return self._name(expr.subject)
             case "check":
                 args.append(self._name(expr.subject))
-            case "across" | "libm":
-                args.insert(0, expr.subject)
+            case "across" | "libm" | "shuffle":
+                args.insert(0, str(expr.subject))
             case "cast" | "bitcast" | "call":
                 args.append(expr.dtype.name)
             case op if op in _INFIX:

@@ -17,16 +17,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 from jitort.codegen.schedules.tasks import THREADS, vector_steps
 from jitort.codegen.schedules.tiles import Tile, Values, finish, named
+from jitort.codegen.schedules.transposes import Matrix, transpose
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32
-from jitort.ir.expr import Expr, Rewriter, across, apply, exp, fma, where
+from jitort.ir.expr import Expr, Rewriter, across, apply, as_index, exp, fma, where
 from jitort.ir.fused import Attention, extents
 from jitort.ir.loops import Buffer, Builder, Kernel
-from jitort.ir.sizes import Size, Var, ceil_div, greatest, least
-from jitort.ir.target import Target
+from jitort.ir.sizes import Shape, Size, Var, ceil_div, greatest, least
+from jitort.ir.target import CACHE_LINE, Target
 
 _KEYS = 96  # in a block; a multiple of every tile's height, and its scores fill a fifth of L1
 _MOST_QUERIES = 128  # in a task: each block of keys and values is fetched once for them all
@@ -55,6 +57,8 @@ class _Schedule:
         self.width = wide if fills else min(target.panel_width(self.query_count, FLOAT32), wide)
         self.tile = Tile(self.b, target, self.width, FLOAT32)
         self.lanes, self.features = self.tile.lanes, a.column.extent
+        self.room = ceil_div(greatest(a.depth.extent, self.features), self.lanes) * self.lanes  # for one query's
+        self.untransposed = _scratch(self.width * self.room)
 
     def kernel(self) -> Kernel:
         a, b = self.a, self.b
@@ -63,8 +67,7 @@ class _Schedule:
         each = greatest(ceil_div(panels, greatest(ceil_div(panels, most), ceil_div(6 * THREADS - 5, heads))), 1)
         shape = (*extents(a.batch), ceil_div(panels, each))
         task = Var(sizes.product(shape), "task")
-        *batch, block = sizes.unflatten(task, shape)
-        self.batch: Values = {var: named(b, index) for var, index in zip(a.batch, batch)}
+        (self.batch, first), (self.next_batch, self.next_first) = (self.place(task + n, shape, each) for n in (0, 1))
         few = self.query_count <= self.width // 4
         if few is not False:
             with b.branch(few):
@@ -72,10 +75,14 @@ class _Schedule:
                     self.one_query(self.batch | dict.fromkeys(a.rows, query))
         if few is not True:
             with b.branch(self.query_count > self.width // 4):
-                first = named(b, block * each)
                 self.panels_of_queries(first * self.width, named(b, least(panels - first, each)), most)
         work = heads * greatest(self.query_count, 4) * a.key.extent * 2 * (a.depth.extent + self.features + 32)
         return Kernel(task, b.block, work)
+
+    def place(self, task: Size, shape: Shape, panels: Size) -> tuple[Values, Size]:
+        """The task's head, and its first panel."""
+        *batch, block = sizes.unflatten(task, shape)
+        return {var: named(self.b, index) for var, index in zip(self.a.batch, batch)}, named(self.b, block * panels)
 
     def score(self, values: Values, product: Expr) -> Expr:
         return Rewriter(values, {self.a.product.value: product}.get)(self.a.score)
@@ -86,18 +93,15 @@ class _Schedule:
         finish(self.b, self.a.epilogue, values, where(is_zero, 0.0, output * (1 / total)))
 
     def panels_of_queries(self, first: Size, count: Size, most: int) -> None:
-        a, b, width, depth = self.a, self.b, self.width, self.a.depth.extent
-        queries, outputs = _scratch(most * depth * width), _scratch(most * self.features * width)
+        a, b, width = self.a, self.b, self.width
+        queries, outputs = _scratch(most * self.room * width), _scratch(most * self.room * width)
         maxima, totals, scores = _scratch(most * width), _scratch(most * width), _scratch(_KEYS * width)
         for panel in b.loop(count, "panel"):
-            for j in b.loop(width, "j"):
-                row = self.batch | dict.fromkeys(a.rows, least(first + panel * width + j, self.query_count - 1))
-                for d, _ in vector_steps(b, depth, self.lanes, self.lanes):
-                    b.store(queries[(panel * depth + d) * width + j], Rewriter(row | {a.depth: d})(a.queries))
+            self.take_queries(queries, panel, first + panel * width)
         for j in b.loop(count * width // self.lanes):
             b.store(maxima[j * self.lanes + sizes.lane(self.lanes)], -math.inf)
             b.store(totals[j * self.lanes + sizes.lane(self.lanes)], 0.0)
-        for j in b.loop(count * self.features * width // self.lanes):
+        for j in b.loop(count * self.room * width // self.lanes):
             b.store(outputs[j * self.lanes + sizes.lane(self.lanes)], 0.0)
 
         for block in b.loop(ceil_div(a.key.extent, _KEYS), "block"):
@@ -107,11 +111,30 @@ class _Schedule:
                 factors = self.exponentiate(scores, maxima, totals, first, panel, start, keys)
                 self.multiply_values(outputs, scores, factors, panel, start, keys)
 
-        for j in b.loop(least(self.query_count - first, count * width), "query"):
-            row = self.batch | dict.fromkeys(a.rows, first + j)
-            total = b.let(totals[j])
+        for panel in b.loop(count, "panel"):
+            self.give_outputs(outputs, totals, panel, first + panel * width)
+
+    def in_panel(self, buffer: Buffer, panel: Size) -> Matrix:
+        return lambda feature, query: buffer[(panel * self.room + feature) * self.width + query]
+
+    def by_query(self, query: Size, feature: Size) -> Expr:
+        return self.untransposed[query * self.room + feature]
+
+    def take_queries(self, queries: Buffer, panel: Size, first: Size) -> None:
+        a, b = self.a, self.b
+        for j in b.loop(self.width, "query"):
+            row = self.batch | dict.fromkeys(a.rows, least(first + j, self.query_count - 1))
+            for d, _ in vector_steps(b, a.depth.extent, self.lanes, self.lanes):
+                b.store(self.by_query(j, d), Rewriter(row | {a.depth: d})(a.queries))
+        transpose(b, self.in_panel(queries, panel), self.by_query, self.width, a.depth.extent, self.lanes)
+
+    def give_outputs(self, outputs: Buffer, totals: Buffer, panel: Size, first: Size) -> None:
+        a, b = self.a, self.b
+        transpose(b, self.by_query, self.in_panel(outputs, panel), self.features, self.width, self.lanes)
+        for j in b.loop(least(self.query_count - first, self.width), "query"):
+            row, total = self.batch | dict.fromkeys(a.rows, first + j), b.let(totals[panel * self.width + j])
             for e, _ in vector_steps(b, self.features, self.lanes, self.lanes):
-                self.finish(row | {a.column: e}, outputs[(j // width * self.features + e) * width + j % width], total)
+                self.finish(row | {a.column: e}, self.by_query(j, e), total)
 
     def multiply_keys(self, scores: Buffer, queries: Buffer, panel: Size, start: Size, keys: Size) -> None:
         a, b, tile = self.a, self.b, self.tile
@@ -119,7 +142,7 @@ class _Schedule:
             rows = [n * tile.rows + offset for offset in range(tile.rows)]
             lefts = [Rewriter(self.batch | {a.key: start + least(row, keys - 1)})(a.keys) for row in rows]
             sums, steps = tile.sums(tile.rows), ({a.depth: d} for d in tile.unrolled(a.depth.extent))
-            tile.accumulate(sums, lefts, lambda j: queries[(panel * a.depth.extent + a.depth) * self.width + j], steps)
+            tile.accumulate(sums, lefts, partial(self.in_panel(queries, panel), a.depth), steps)
             for total, row, j in tile.each(sums, rows):
                 b.store(scores[row * self.width + j], total.value)
 
@@ -143,6 +166,7 @@ class _Schedule:
         factors = [b.let(exp(maxima[offset + j] - shift), lanes) for j, shift in zip(columns, shifts)]
         sums = [b.register(totals[offset + j] * factor, lanes) for j, factor in zip(columns, factors)]
         for key in b.loop(keys, "key"):
+            self.prefetch(panel, start, key)
             for j, shift, total in zip(columns, shifts, sums):
                 weight = b.let(exp(scores[key * self.width + j] - shift), lanes)
                 b.store(scores[key * self.width + j], weight)
@@ -151,6 +175,17 @@ class _Schedule:
             b.store(maxima[offset + j], maximum.value)
             b.store(totals[offset + j], total.value)
         return factors
+
+    def prefetch(self, panel: Size, start: Size, key: Size) -> None:
+        """A line of a key and of a value of the next block, and of a query of the next task."""
+        a, is_last = self.a, start + _KEYS >= self.a.key.extent
+        ahead = {var: as_index(where(is_last, self.next_batch[var], self.batch[var])) for var in a.batch}
+        ahead[a.key] = as_index(where(is_last, 0, start + _KEYS)) + key
+        query = self.next_first * self.width + least(start, _KEYS) + key
+        of_query = self.next_batch | dict.fromkeys(a.rows, query)
+        for load, at, along in (a.keys, ahead, a.depth), (a.values, ahead, a.column), (a.queries, of_query, a.depth):
+            line = panel * (CACHE_LINE // FLOAT32.itemsize) % along.extent
+            self.b.prefetch(load.subject.address(Rewriter(at | {along: line})(load).indices[0]))
 
     def ragged_or_not(self, first: Size) -> Iterator[bool]:
         """A mask that depends on the query must not be read for the lanes past the last one."""
@@ -174,7 +209,7 @@ class _Schedule:
                 steps = ({key: k} for k in tile.unrolled(keys))
                 tile.accumulate(sums, lefts, lambda j: weights[key * self.width + j], steps)
                 for total, row, j in tile.each(sums, rows):
-                    place = outputs[(panel * self.features + row) * self.width + j]
+                    place = self.in_panel(outputs, panel)(row, j)
                     b.store(place, fma(place, factors[tile.columns.index(j)], total.value))
 
     def one_query(self, row: Values) -> None:
