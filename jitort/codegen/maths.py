@@ -55,6 +55,8 @@ def log(x: Expr) -> Expr:
 
 def _saturating(x: Expr, limit: float, above: Sequence[float], below: Sequence[float]) -> Expr:
     """An odd function that is 1, to float32's precision, from `limit` on."""
+    if x.op == "div" and x.args[1].op == "const" and 0.25 < x.args[1].subject < 4:
+        x = x.args[0] * (1 / x.args[1].subject)  # Such a function does not magnify the one more rounding.
     near = clamp(x, -limit, limit)
     square = near * near
     return clamp(x * _polynomial(square, above) / _polynomial(square, below), -1.0, 1.0)

@@ -10,11 +10,11 @@ Vectors run either along each nest's own loops (softmax over a contiguous axis) 
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 
 from jitort.codegen.schedules import windows
-from jitort.codegen.schedules.tasks import WORK_OF_AN_INSTRUCTION, merge_loops, vector_steps
+from jitort.codegen.schedules.tasks import WORK_OF_AN_INSTRUCTION, merge_loops, split_loops, vector_steps
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32
 from jitort.ir.expr import Expr, Rewriter, across, apply, cost, fma, identity, walk
@@ -29,7 +29,8 @@ Values = dict[Var, Size]
 
 
 def schedule_rows(passes: RowPasses, target: Target) -> Kernel:
-    rows, nests = _merged(passes)
+    passes = _reshaped(_reshaped(passes, split_loops), merge_loops)
+    rows, nests = passes.rows, list(passes.nests)
     lanes, local = target.lanes(FLOAT32), {nest.target.subject for nest in nests[:-1]}
     along = sum(min(_price(nest, var, lanes) for var in (None, *nest.axes, *nest.over)) for nest in nests)
     prices = {var: sum(_price(nest, var, lanes, local) for nest in nests) for var in reversed(rows)}
@@ -71,15 +72,15 @@ def schedule_rows(passes: RowPasses, target: Target) -> Kernel:
     return Kernel(task, b.block, sizes.product(extents(rows)) * row_work * WORK_OF_AN_INSTRUCTION)
 
 
-def _merged(passes: RowPasses) -> tuple[tuple[Var, ...], list[Nest]]:
-    rows, of_rows = merge_loops(passes.rows, [expr for nest in passes.nests for expr in (nest.target, nest.value)])
+def _reshaped(passes: RowPasses, reshape: Callable[..., tuple[tuple[Var, ...], Values]]) -> RowPasses:
+    rows, of_rows = reshape(passes.rows, [expr for nest in passes.nests for expr in (nest.target, nest.value)])
     nests = []
     for nest in passes.nests:
-        axes, of_axes = merge_loops(nest.axes, [nest.target, nest.value])
-        over, of_over = merge_loops(nest.over, [nest.value])
+        axes, of_axes = reshape(nest.axes, [nest.target, nest.value])
+        over, of_over = reshape(nest.over, [nest.value])
         rewrite = Rewriter(of_rows | of_axes | of_over)
         nests.append(replace(nest, target=rewrite(nest.target), axes=axes, value=rewrite(nest.value), over=over))
-    return rows, nests
+    return RowPasses(rows, tuple(nests))
 
 
 def _price(nest: Nest, var: Var | None, lanes: int, interleaved: Container[Buffer] = ()) -> float:

@@ -1,16 +1,18 @@
-"""What all schedules share: loops in vector steps, merging of loops, and the number of threads."""
+"""What all schedules share: loops in vector steps, merging and splitting of loops, and the number of threads."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 from jitort.ir import sizes
 from jitort.ir.expr import Expr, walk
 from jitort.ir.loops import Builder
-from jitort.ir.sizes import Size, Symbol, Var
+from jitort.ir.sizes import Compound, Size, Symbol, Var
 
 THREADS = Symbol("threads", low=1)  # It may shape the tasks, but never the order of a sum.
 WORK_OF_AN_INSTRUCTION = 3  # for one element, in the time of a product's floating-point operations
+_SHORTEST_RUN = 8  # that is worth a vector
 
 
 def vector_steps(b: Builder, count: Size, wide: int, narrow: int) -> Iterator[tuple[Size, int]]:
@@ -43,3 +45,19 @@ def merge_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[
     merged = [Var(sizes.product(var.extent for var in run), run[0].name) if run[1:] else run[0] for run in runs]
     values = {var: new if var is run[-1] else 0 for run, new in zip(runs, merged) if run[1:] for var in run}
     return tuple(merged), dict(values)
+
+
+def split_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[Var, ...], dict[Var, Size]]:
+    """Cut in two each loop that an index divides into long runs, as it does behind a reshape. Gives what merging does."""
+    atoms = {atom for expr in walk(*exprs) for index in expr.indices for atom in sizes.atoms(index)}
+    quotients = [atom for atom in atoms if isinstance(atom, Compound) and atom.op == "//"]
+    loops: list[Var] = []
+    values: dict[Var, Size] = {}
+    for var in variables:
+        run = math.gcd(*[atom.right for atom in quotients if atom.left is var and isinstance(atom.right, int)])
+        if run >= _SHORTEST_RUN and var.extent % run == 0:
+            loops += Var(var.extent // run, var.name), Var(run, var.name)
+            values[var] = loops[-2] * run + loops[-1]
+        else:
+            loops.append(var)
+    return tuple(loops), values
