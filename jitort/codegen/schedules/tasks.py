@@ -48,7 +48,7 @@ def merge_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[
 
 
 def split_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[Var, ...], dict[Var, Size]]:
-    """Cut in two each loop that an index divides into long runs, as it does behind a reshape. Gives what merging does."""
+    """Cut in two each loop that an index divides into long runs, as behind a reshape. Gives what merging does."""
     atoms = {atom for expr in walk(*exprs) for index in expr.indices for atom in sizes.atoms(index)}
     quotients = [atom for atom in atoms if isinstance(atom, Compound) and atom.op == "//"]
     loops: list[Var] = []
