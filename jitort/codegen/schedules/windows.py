@@ -25,7 +25,8 @@ def slides(nests: Sequence[Nest], var: Var) -> bool:
     windows = [nest for nest in nests if nest.over and sizes.estimate(nest.over[-1].extent) <= MOST_TAPS]
     reads = [(load, nest.over[-1]) for nest in windows for load in walk(nest.value) if load.op == "load"]
     moves = any({var, tap} <= load.free for load, tap in reads)
-    return moves and sizes.estimate(var.extent) >= TOGETHER and not any(nest.axes for nest in nests)
+    is_short = isinstance(var.extent, int) and var.extent < TOGETHER
+    return moves and not is_short and not any(nest.axes for nest in nests)
 
 
 def slide(b: Builder, var: Var, start: Size, count: Size, nests: list[Nest]) -> Iterator[tuple[list[Size], list[Nest]]]:

@@ -13,6 +13,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 
+from jitort.codegen.schedules.prefetching import prefetch_row, streams_of
 from jitort.codegen.schedules.tasks import THREADS, vector_steps
 from jitort.codegen.schedules.tiles import Tile, Values, even_blocks, finish, integer_tile, named, part
 from jitort.ir import sizes
@@ -73,7 +74,7 @@ class _Schedule:
         for n in b.loop(count, "tile"):
             self.into_points(n, *self.corner(first + n))
         for step in b.loop(least(column_blocks - first_block, share), "block"):
-            self.multiply(count, first_block + step)
+            self.multiply(first, count, first_block + step)
             for n in b.loop(count, "tile"):
                 self.from_points(n, first_block + step, *self.corner(first + n))
         return Kernel(task, b.block, 2 * tiles * math.prod(self.points) * self.channels * (w.column.extent + 16))
@@ -143,7 +144,7 @@ class _Schedule:
                         (put if axis == len(matrices) - 1 else between.put)(place, channel, value)
             source = between.get
 
-    def multiply(self, count: Size, block: Size) -> None:
+    def multiply(self, first: Size, count: Size, block: Size) -> None:
         w, b, tile = self.w, self.b, self.tile
         tiles = ceil_div(count, tile.rows)
         for point in b.loop(w.point.extent, "point"):
@@ -151,6 +152,8 @@ class _Schedule:
                 at = Rewriter({w.point: point, w.weights.panel: block * self.panels + step})
                 weights = at(w.weights.value)
                 for n in b.loop(tiles, "tile"):
+                    with b.branch(step < 1):
+                        self.prefetch_images(first, count, block, point * tiles + n, w.point.extent * tiles)
                     for offsets in tile.shapes(n * tile.rows, count):
                         rows, sums = [n * tile.rows + offset for offset in offsets], tile.sums(len(offsets))
                         lefts = [self.left(point, row) for row in rows]
@@ -159,6 +162,23 @@ class _Schedule:
                         for total, row, j in tile.each(sums, rows):
                             place = point * self.sum_plane + (row * self.panels + step) * self.width + j
                             b.store(self.sums[place], total.value)
+
+    def prefetch_images(self, first: Size, count: Size, block: Size, turn: Size, turns: Size) -> None:
+        """A share of the positions: what the epilogue touches in these tiles, and the inputs of the next ones."""
+        w, b, span = self.w, self.b, self.panels * self.width
+        shape = tuple(len(axis.from_points) for axis in w.spatial)
+        each = named(b, ceil_div(count * math.prod(shape), turns))
+        outputs = streams_of((w.epilogue.target, w.epilogue.value), [a.output for a in w.spatial], w.column)
+        for n in b.loop(least(count * math.prod(shape) - turn * each, each)):
+            tile, *index = sizes.unflatten(named(b, turn * each + n), (count, *shape))
+            batch, corner = self.corner(first + tile)
+            at = {a.output: start + i * a.dilation for a, start, i in zip(w.spatial, corner, index)}
+            prefetch_row(b, outputs, batch | at | {w.column: block * span}, span)
+            with b.branch(block < 1):
+                batch, corner = self.corner(first + count + tile)
+                reaches = [(len(a.into_points) - len(a.from_points)) * a.dilation - a.before for a in w.spatial]
+                at = {a.source: s + i * a.dilation + r for a, s, i, r in zip(w.spatial, corner, index, reaches)}
+                prefetch_row(b, streams_of([w.image], at, w.channel), batch | at | {w.channel: 0}, self.channels)
 
     def left(self, point: Size, row: Size) -> Expr:
         channel = self.w.depth * (self.channels // self.depth)

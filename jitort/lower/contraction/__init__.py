@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32, FLOAT64, INT32
-from jitort.ir.expr import Expr
+from jitort.ir.expr import Expr, walk
 from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Shape, Size, Var
 from jitort.ir.target import Target
@@ -15,7 +15,7 @@ from jitort.lower.contraction.blocks import as_block_product
 from jitort.lower.contraction.halves import as_half_product
 from jitort.lower.contraction.integers import as_integer_product
 from jitort.lower.contraction.lookup import as_lookup
-from jitort.lower.contraction.product import Product, Sum
+from jitort.lower.contraction.product import Product, Sum, stored, tensor_of
 from jitort.lower.tensor import Tensor, broadcast_shapes, reduction, variables
 
 Operand = Callable[[Shape, Shape], Expr]
@@ -44,8 +44,12 @@ def contract(
     over = tuple(sizes.variable(extent, "k") for extent in depth)
     first, second, along = left(axes, over), right(axes, over), axes[column]
     dtype = (first * second).dtype
-    if not isinstance(along, Var) or not variables(over) or dtype not in _TILED_TYPES or 0 in shape + depth:
+    if not variables(over) or dtype not in _TILED_TYPES or 0 in shape + depth:
         return reduction("add", shape, depth, lambda i, k: left(i, k) * right(i, k))
+    if not isinstance(along, Var):  # Vectors run along the depth instead, so constants are laid out that way.
+        if all(part.subject.is_constant for part in walk(second) if part.op == "read") and second.free <= {*over}:
+            second = stored(second, variables(over))
+        return tensor_of(first * second, axes, variables(over))
     total = Sum(axes, along, variables(over), first, second)
     for shortcut in _SHORTCUTS:
         if (result := shortcut(total, target)) is not None:
