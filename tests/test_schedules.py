@@ -166,3 +166,32 @@ def test_every_family_of_targets_compiles(name, instruction, monkeypatch, tmp_pa
     assert {path.suffix for path in tmp_path.iterdir()} == {".graph", ".loops", ".ll", ".s"}
     assert instruction in next(tmp_path.glob("*.s")).read_text()
     assert build_driver(name).code
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.float64])
+@pytest.mark.parametrize("shape", [(2, 64, 32), (1, 17, 130), (3, 70, 9)])
+def test_change_of_layout(target, shape, dtype):
+    agrees("n = Neg(x)  y = Transpose<perm=[0,2,1]>(n)", dict(x=(rand(*shape) * 30).astype(dtype)))
+
+
+def test_a_loop_that_a_reshape_divides(target):
+    nodes = "t = Transpose<perm=[1,0,2]>(x)  r = Reshape(t, joined)  m = ReduceMax(r, last)  y = Sub(r, m)"
+    agrees(nodes, dict(x=rand(3, 5, 24)), joined=i64([0, 72]), last=i64([-1]))
+
+
+def test_convolution_with_one_filter(target):
+    nodes = "c = Conv(x, wide)  r = Relu(c)  y = Conv<pads=[3,3]>(r, w)"
+    agrees(nodes, dict(x=rand(2, 3, 50)), atol=1e-4, wide=rand(40, 3, 1), w=rand(1, 40, 7))
+
+
+@pytest.mark.parametrize("image", [(5, 7), (33,)])
+def test_group_norm_as_exporters_spell_it(image):
+    nodes = """c = Conv(x, w)  s = Shape(c)  g = Reshape(c, groups)  n = InstanceNormalization(g, gain, bias)
+               back = Reshape(n, s)  y = Relu(back)"""
+    weights = dict(w=rand(24, 3, *[1] * len(image)), groups=i64([0, 4, -1]), gain=rand(4), bias=rand(4))
+    agrees(nodes, dict(x=rand(2, 3, *image) + 3), atol=1e-4, **weights)
+
+
+@pytest.mark.parametrize("pool", ["AveragePool", "MaxPool"])
+def test_pool_whose_kernel_is_far_larger_than_its_input(pool):
+    agrees(f"y = {pool}<kernel_shape=[900,900], strides=[900,900], ceil_mode=1>(x)", dict(x=rand(2, 20, 7, 7)))

@@ -193,6 +193,12 @@ def atoms(size: Size) -> list[Atom]:
     return list(dict.fromkeys(atom for monomial in terms(size) for atom in monomial))
 
 
+def divisors_of(var: Size, indices: Iterable[Size]) -> list[Size]:
+    """By what the indices divide that variable."""
+    quotients = [atom for index in indices for atom in atoms(index) if isinstance(atom, Compound) and atom.op == "//"]
+    return list(dict.fromkeys(atom.right for atom in quotients if atom.left is var))
+
+
 def oracle_of(size: Size) -> Any:
     """Who can answer questions about this size. None if it changes within a call."""
     oracles = {atom.oracle if isinstance(atom, Symbol) else None for atom in free(size)}

@@ -218,6 +218,8 @@ class _Fuser:
         if group.rows is not None and rows != group.rows:
             return "it would be computed again for each row"
         row = [var.extent for var in (*variables(index), *tensor.over) if var not in rows]
+        if len(row) > len(tensor.over) and _slides(tensor):
+            return "its windows are better computed side by side"
         longest = max(sizes.estimate(sizes.product(row)), _row_length(group, rows))
         if longest > _LARGEST_ROW:
             return "its rows are too long"
@@ -230,6 +232,12 @@ class _Fuser:
 
 def _row_length(group: Group, rows: tuple[Var, ...]) -> int:
     return sizes.estimate(sizes.product(var.extent for var in group.parts[0].variables if var not in rows))
+
+
+def _slides(tensor: Computed) -> bool:
+    """Whether it reduces windows, which move with its own axes."""
+    moving = [sizes.free(index) for part in walk(tensor.body) for index in part.indices]
+    return any(not free.isdisjoint(tensor.over) and not free.isdisjoint(tensor.axes) for free in moving)
 
 
 def _comes_from_reduction(tensor: Tensor, steps: int = 8) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Scalar
@@ -13,6 +13,7 @@ from jitort.lower.tensor import Tensor
 from jitort.lower.views import padded
 
 _SAME = "SAME_UPPER", "SAME_LOWER"
+_FEW_TAPS = 16  # Their number is better known than least.
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,12 @@ class Window:
     def unpadded_source(self, position: Shape, tap: Shape) -> Shape:
         """Where it lies in the input itself, or beyond it."""
         return tuple(i - low for i, low in zip(self.source(position, tap), self.before))
+
+    def trimmed_to(self, extents: Shape) -> Window:
+        """Without the taps that lie beyond the input for every window. Exports spell global pools with huge kernels."""
+        reaches = [ceil_div(low + extent, step) for low, extent, step in zip(self.before, extents, self.dilations)]
+        kernel = [least(taps, reach) if taps > _FEW_TAPS else taps for taps, reach in zip(self.kernel, reaches)]
+        return replace(self, kernel=tuple(kernel), after=(0,) * len(kernel))
 
     def pad(self, x: Tensor, value: Scalar = 0) -> Tensor:
         """`x` with a border of `value` on its spatial axes, so that every window fits."""

@@ -10,13 +10,15 @@ Vectors run either along each nest's own loops (softmax over a contiguous axis) 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 
 from jitort.codegen.schedules import windows
 from jitort.codegen.schedules.tasks import WORK_OF_AN_INSTRUCTION, merge_loops, split_loops, vector_steps
+from jitort.codegen.schedules.transposes import schedule_transposing
 from jitort.ir import sizes
-from jitort.ir.dtypes import FLOAT32
+from jitort.ir.dtypes import BOOL, FLOAT32
 from jitort.ir.expr import Expr, Rewriter, across, apply, cost, fma, identity, walk
 from jitort.ir.fused import Nest, RowPasses, extents
 from jitort.ir.loops import Buffer, Builder, Kernel
@@ -24,6 +26,7 @@ from jitort.ir.sizes import Size, Var
 from jitort.ir.target import Target
 
 _TASK_INSTRUCTIONS = 1 << 15  # Enough that finding its rows is a small part of a task.
+_TRANSPOSITION = 12  # instructions for each vector
 
 Values = dict[Var, Size]
 
@@ -35,6 +38,8 @@ def schedule_rows(passes: RowPasses, target: Target) -> Kernel:
     along = sum(min(_price(nest, var, lanes) for var in (None, *nest.axes, *nest.over)) for nest in nests)
     prices = {var: sum(_price(nest, var, lanes, local) for nest in nests) for var in reversed(rows)}
     vector_row = min(prices, key=prices.__getitem__) if prices and min(prices.values()) < along else None
+    if vector_row is not None and (turn := _turn(rows, nests, lanes, prices[vector_row])):
+        return schedule_transposing(rows, nests[0], *turn, lanes)
     if vector_row is not None:
         rows = (*[var for var in rows if var is not vector_row], vector_row)
     sliding = rows[-2] if vector_row is not None and rows[1:] and windows.slides(nests, rows[-2]) else None
@@ -97,6 +102,21 @@ def _price(nest: Nest, var: Var | None, lanes: int, interleaved: Container[Buffe
     extent = max(sizes.estimate(var.extent), 1)
     steps = trips / extent * -(-extent // lanes)
     return steps * (cost(nest.value) + 1 + 2 * lanes * scattered) + (trips / extent * 8 if var in nest.over else 0)
+
+
+def _turn(rows: Sequence[Var], nests: list[Nest], lanes: int, price: float) -> tuple[Var, Var] | None:
+    """The loops along which to read and to write, if a transposition in between is cheaper than the given price."""
+    nest = nests[0]
+    if nests[1:] or nest.axes or nest.over or nest.target.parts() or nest.target.dtype is BOOL:
+        return None
+    written = next((var for var in rows if sizes.stride(nest.target.indices[0], var) == 1), None)
+    loads_only = replace(nest, target=nest.value)
+    read = min(reversed(rows), key=lambda var: _price(loads_only, var, lanes))
+    if written is None or written is read:
+        return None
+    padding = math.prod(-(-n // lanes) * lanes / n for n in (max(sizes.estimate(v.extent), 1) for v in (read, written)))
+    is_cheaper = _price(loads_only, read, lanes) + _TRANSPOSITION * padding / lanes < price
+    return (read, written) if is_cheaper else None
 
 
 def _split(rows: Sequence[Var], row_work: int, multiple: int) -> tuple[int, int]:

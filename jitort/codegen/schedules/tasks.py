@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from jitort.ir import sizes
 from jitort.ir.expr import Expr, walk
 from jitort.ir.loops import Builder
-from jitort.ir.sizes import Compound, Size, Symbol, Var
+from jitort.ir.sizes import Size, Symbol, Var
 
 THREADS = Symbol("threads", low=1)  # It may shape the tasks, but never the order of a sum.
 WORK_OF_AN_INSTRUCTION = 3  # for one element, in the time of a product's floating-point operations
@@ -49,12 +49,11 @@ def merge_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[
 
 def split_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[Var, ...], dict[Var, Size]]:
     """Cut in two each loop that an index divides into long runs, as behind a reshape. Gives what merging does."""
-    atoms = {atom for expr in walk(*exprs) for index in expr.indices for atom in sizes.atoms(index)}
-    quotients = [atom for atom in atoms if isinstance(atom, Compound) and atom.op == "//"]
+    indices = {index for expr in walk(*exprs) for index in expr.indices}
     loops: list[Var] = []
     values: dict[Var, Size] = {}
     for var in variables:
-        run = math.gcd(*[atom.right for atom in quotients if atom.left is var and isinstance(atom.right, int)])
+        run = math.gcd(*[divisor for divisor in sizes.divisors_of(var, indices) if isinstance(divisor, int)])
         if run >= _SHORTEST_RUN and var.extent % run == 0:
             loops += Var(var.extent // run, var.name), Var(run, var.name)
             values[var] = loops[-2] * run + loops[-1]

@@ -1,15 +1,48 @@
-"""Transposes a square at a time, in registers."""
+"""Transposes a square at a time, in registers, and the schedule for elementwise work that changes the layout.
+
+for each task: a block of two loops
+  compute it into scratch, with vectors along the loop that suits the loads
+  transpose it
+  store it, with vectors along the other loop
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
+from jitort.codegen.schedules.tasks import WORK_OF_AN_INSTRUCTION, vector_steps
+from jitort.codegen.schedules.tiles import named, part
 from jitort.ir import sizes
-from jitort.ir.expr import Expr, node
-from jitort.ir.loops import Builder
-from jitort.ir.sizes import Size
+from jitort.ir.expr import Expr, Rewriter, cost, node
+from jitort.ir.fused import Nest, extents
+from jitort.ir.loops import Buffer, Builder, Kernel
+from jitort.ir.sizes import Size, Var, ceil_div
+
+_READ, _WRITTEN = 64, 32  # the sides of a block, whose two copies fill half of L1
 
 Matrix = Callable[[Size, Size], Expr]  # the element at a row and a column, which is contiguous along the columns
+
+
+def schedule_transposing(rows: tuple[Var, ...], nest: Nest, read: Var, written: Var, lanes: int) -> Kernel:
+    b, outer = Builder(), tuple(var for var in rows if var not in (read, written))
+    sides = {var: _READ if var is read else _WRITTEN for var in rows if var not in outer}
+    shape = (*extents(outer), *[ceil_div(var.extent, side) for var, side in sides.items()])
+    task = Var(sizes.product(shape), "task")
+    place = dict(zip((*outer, *sides), [named(b, index) for index in sizes.unflatten(task, shape)]))
+    width, height = (named(b, part(var.extent, sides[var], place[var])) for var in (read, written))
+    computed, turned = (Buffer(nest.value.dtype, _READ * _WRITTEN, scratch=True) for _ in range(2))
+
+    def at(i: Size, j: Size) -> Rewriter:
+        return Rewriter(place | {written: place[written] * _WRITTEN + i, read: place[read] * _READ + j})
+
+    for i in b.loop(height):
+        for j, _ in vector_steps(b, width, lanes, lanes):
+            b.store(computed[i * _READ + j], at(i, j)(nest.value))
+    transpose(b, lambda j, i: turned[j * _WRITTEN + i], lambda i, j: computed[i * _READ + j], height, width, lanes)
+    for j in b.loop(width):
+        for i, _ in vector_steps(b, height, lanes, lanes):
+            b.store(at(i, j)(nest.target), turned[j * _WRITTEN + i])
+    return Kernel(task, b.block, sizes.product(extents(rows)) * (cost(nest.value) + 4) * WORK_OF_AN_INSTRUCTION)
 
 
 def transpose(b: Builder, target: Matrix, source: Matrix, rows: Size, columns: Size, lanes: int) -> None:

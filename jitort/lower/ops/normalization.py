@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from jitort.ir.errors import InvalidArgument, InvalidGraph
-from jitort.ir.expr import as_expr, exp, fma, log, sqrt, where
+from jitort.ir.expr import as_expr, exp, fma, lift, log, sqrt, where
 from jitort.ir.guards import require, require_equal
-from jitort.ir.sizes import product
+from jitort.ir.sizes import Size, divisors_of, free, product, variable
 from jitort.lower.ops.casts import type_with_code
 from jitort.lower.ops.elementwise import log1p, power
 from jitort.lower.ops.reductions import arg_max
@@ -114,35 +114,70 @@ def rms_normalization(
 
 @lowering("InstanceNormalization", since=6)
 def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = _EPSILON) -> Tensor:
-    _, deviation, variance = _moments(x, _axes_from(x, 2))
-    return fma(deviation, _per_channel(scale, x) / sqrt(variance + epsilon), _per_channel(bias, x))
+    scale, bias, image = _per_channel(scale, x), _per_channel(bias, x), _ungrouped(x)
+    return _by_groups(image, x.shape[1], _spread(scale, image), _spread(bias, image), epsilon).reshape(*x.shape)
+
+
+def _ungrouped(x: Tensor) -> Tensor:
+    """Exporters spell a group norm as the instance norm of a reshaped image. This finds that image's channels again."""
+    if x.rank != 3:
+        return x
+    _, group, place = index = [variable(extent) for extent in x.shape]
+    channels = [i for i in x[index].indices if {group, place} <= free(i)]
+    areas, steps = divisors_of(place, channels), divisors_of(place, x[index].indices)
+    if len(areas) != 1 or x.shape[2] % areas[0] != 0:
+        return x
+    width = next((step for step in steps if step != areas[0] and areas[0] % step == 0), None)
+    spatial = areas if width is None else (areas[0] // width, width)
+    return x.reshape(x.shape[0], x.shape[1] * (x.shape[2] // areas[0]), *spatial)
 
 
 @lowering("GroupNormalization", since=21)
 def group_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = _EPSILON, stash_type: int = 1
 ) -> Tensor:
-    standard = _standard_groups(x, num_groups, epsilon).reshape(*x.shape)
-    return fma(standard, _per_channel(scale, x), _per_channel(bias, x))
+    _require_groups(x, num_groups)
+    return _by_groups(x, num_groups, _per_channel(scale, x), _per_channel(bias, x), epsilon)
 
 
 @lowering("GroupNormalization", since=18)
 def group_normalization_scaled_by_group(
     x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = _EPSILON
 ) -> Tensor:
-    groups = _standard_groups(x, num_groups, epsilon)
-    return fma(groups, _per_channel(scale, groups), _per_channel(bias, groups)).reshape(*x.shape)
+    _require_groups(x, num_groups)
+    groups = full((1, num_groups), 0, x.dtype)
+    return _by_groups(x, num_groups, *[_spread(_per_channel(each, groups), x) for each in (scale, bias)], epsilon)
 
 
-def _standard_groups(x: Tensor, count: int, epsilon: float) -> Tensor:
-    """The channels are split into groups, each with a mean of 0 and a variance of 1."""
-    before, channels, after = x.around(1)
-    message = f"{{}} channels cannot form {count} groups"
+def _require_groups(x: Tensor, count: int) -> None:
+    channels, message = x.around(1)[1], f"{{}} channels cannot form {count} groups"
     require(count > 0, message, channels, error=InvalidArgument)
     require_equal(channels % count, 0, message, channels, error=InvalidArgument)
-    groups = x.reshape(*before, count, channels // count, *after)
-    _, deviation, variance = _moments(groups, _axes_from(groups, 2))
-    return deviation * (1 / sqrt(variance + epsilon))
+
+
+def _spread(by_group: Tensor, x: Tensor) -> Tensor:
+    """Each channel's value, shaped to broadcast against `x`."""
+    values, each = by_group.reshape(by_group.size), x.shape[1] // by_group.size if by_group.size != 0 else 1
+    return compute((x.shape[1], *[1] * (x.rank - 2)), lambda channel, *_: values[channel // each])
+
+
+def _by_groups(x: Tensor, groups: Size, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+    """A group's moments are put together from its channels', so the image is read in whatever order it lies."""
+    batch, channels = x.shape[:2]
+    mean = _spatial_mean(x)
+    variance = _spatial_mean(lift(lambda x, mean: (x - mean) * (x - mean), x, mean))
+    if groups != channels:
+        shape, each = mean.shape, channels // groups
+        mean, _, between = _moments(mean.reshape(batch, groups, each), [2])
+        variance = between + variance.reshape(batch, groups, each).mean(2, keepdims=True)
+        mean, variance = (y.broadcast_to((batch, groups, each)).reshape(*shape).stored() for y in (mean, variance))
+    return fma(x - mean, scale / sqrt(variance + epsilon), bias)
+
+
+def _spatial_mean(x: Tensor) -> Tensor:
+    """In two steps, since one long sum rounds badly."""
+    axes = _axes_from(x, 2)
+    return x.mean(axes[1:], keepdims=True).mean(2, keepdims=True) if axes[1:] else x.mean(2, keepdims=True)
 
 
 @lowering("BatchNormalization", since=7)

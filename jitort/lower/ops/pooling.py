@@ -8,7 +8,7 @@ from typing import Any
 from jitort.ir import sizes
 from jitort.ir.dtypes import INT64
 from jitort.ir.errors import InvalidGraph
-from jitort.ir.expr import Expr, all_of, as_expr, as_index, checked, inside, libm, sqrt, when, where
+from jitort.ir.expr import Expr, all_of, as_expr, as_index, checked, identity, inside, libm, sqrt, when, where
 from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Shape, Size, ceil_div, greatest, least
 from jitort.lower.known import known_sizes
@@ -21,7 +21,7 @@ from jitort.lower.windows import Window, per_axis
 @lowering("MaxPool")
 def max_pool(x: Tensor, *, kernel_shape: list[int], storage_order: int = 0, site: Site, **how: Any) -> list[Tensor]:
     window = _window(x, kernel_shape, how)
-    y = _pooled("max", window.pad(x, x.dtype.lowest), window)
+    y = _pooled("max", x, window)
     return [y, _places_of_maxima(x, y, window, storage_order)] if any(site.node.outputs[1:]) else [y]
 
 
@@ -36,13 +36,13 @@ def average_pool(x: Tensor, *, kernel_shape: list[int], count_include_pad: int =
         return least(ceil_div(high - start, step), window.kernel[axis]) - greatest(ceil_div(low - start, step), 0)
 
     counts = compute(window.outputs, lambda *i: greatest(sizes.product(map(taps_counted, range(len(i)), i)), 1))
-    return _pooled("add", window.pad(x), window) / counts.as_type(x.dtype)
+    return _pooled("add", x, window) / counts.as_type(x.dtype)
 
 
 @lowering("LpPool")
 def lp_pool(x: Tensor, *, kernel_shape: list[int], p: float = 2, **how: Any) -> Tensor:
     window = _window(x, kernel_shape, how)
-    return _norm(x, p, lambda powers: _pooled("add", window.pad(powers), window))
+    return _norm(x, p, lambda powers: _pooled("add", powers, window))
 
 
 @lowering("GlobalMaxPool")
@@ -93,8 +93,9 @@ def _window(x: Tensor, kernel: list[int], how: dict[str, Any]) -> Window:
     return Window.over(tuple(x.shape[axis] for axis in _spatial_axes(x)), kernel, fewest_outputs=0, **how)
 
 
-def _pooled(combiner: str, padded: Tensor, window: Window) -> Tensor:
-    shape = *padded.shape[:2], *window.outputs
+def _pooled(combiner: str, x: Tensor, window: Window) -> Tensor:
+    window = window.trimmed_to(x.shape[2:])
+    padded, shape = window.pad(x, identity(combiner, x.dtype)), (*x.shape[:2], *window.outputs)
     return reduction(combiner, shape, window.kernel, lambda i, k: padded[*i[:2], *window.source(i[2:], k)])
 
 
