@@ -54,7 +54,7 @@ def schedule_rows(passes: RowPasses, target: Target) -> Kernel:
     task = Var(sizes.product(task_shape), "task")
     b, place = Builder(), sizes.unflatten(task, task_shape)
 
-    def row_loops(position: int, places: list[Values], nests: list[Nest]) -> None:
+    def row_loops(position: int, places: list[Values]) -> None:
         """`places` has the rows that are computed together."""
         if position == len(rows):
             _run_all(nests, [_Row(b, local, values, 1, lanes) for values in places])
@@ -67,13 +67,13 @@ def schedule_rows(passes: RowPasses, target: Target) -> Kernel:
             for i, width in vector_steps(b, count // unit * unit if start != 0 else count, wide, lanes):
                 _run_all(nests, [_Row(b, local, values | {var: start + i}, width, 1) for values in places])
         elif var is sliding:
-            for positions, simplified in windows.slide(b, var, start, count, nests):
-                row_loops(position + 1, [places[0] | {var: i} for i in positions], simplified)
+            for positions in windows.slide(b, start, count):
+                row_loops(position + 1, [places[0] | {var: i} for i in positions])
         else:
             for i in b.loop(count):
-                row_loops(position + 1, [places[0] | {var: start + i}], nests)
+                row_loops(position + 1, [places[0] | {var: start + i}])
 
-    row_loops(min(split, len(rows)), [dict(zip(rows[:split], place))], nests)
+    row_loops(min(split, len(rows)), [dict(zip(rows[:split], place))])
     return Kernel(task, b.block, sizes.product(extents(rows)) * row_work * WORK_OF_AN_INSTRUCTION)
 
 
@@ -203,11 +203,10 @@ def _reduce_lanewise(nest: Nest, rows: list[_Row], outer: Values, lanes: int) ->
     points: list[Values] = [{last: n} for n in range(sizes.estimate(last.extent))] if unrolled else [{}]
     totals = [b.register(identity(nest.combiner, nest.value.dtype), lanes) for _ in rows]
     for inner, _ in rows[0].loops(nest.over[: -1 if unrolled else None], None):
-        values = [row.at(nest.value, outer | inner) for row in rows]
-        for chosen in windows.unswitched(b, values, last if unrolled else None):
-            terms = [(Rewriter(point)(value), total) for value, total in zip(chosen, totals) for point in points]
-            for term, total in sorted(terms, key=lambda pair: windows.position(pair[0])):
-                b.assign(total, _combine(nest, total.value, term))
+        terms = [row.at(nest.value, outer | inner | point) for row in rows for point in points]
+        for number, term in windows.in_order(b, terms, lanes):
+            total = totals[number // len(points)]
+            b.assign(total, _combine(nest, total.value, term))
     return [total.value for total in totals]
 
 
