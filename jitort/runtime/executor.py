@@ -13,6 +13,7 @@ from jitort.ir.errors import Fail
 from jitort.ir.program import ENTROPY, FUNCTIONS, Entry, HostStep
 from jitort.runtime.allocators import Arena, Arenas
 from jitort.runtime.custom import CustomOperators
+from jitort.runtime.host import check_finite, run_step
 from jitort.runtime.linker import Driver
 from jitort.runtime.options import RunOptions
 from jitort.runtime.plan import Plan
@@ -20,6 +21,8 @@ from jitort.runtime.pool import Pool
 from jitort.runtime.profiling import Profile
 from jitort.runtime.program import Junction, Program, Values
 from jitort.runtime.strings import StringTable
+
+_TENSORS, _MUTABLE = (np.ndarray, np.generic), (np.ndarray, dict)
 
 
 class Executor:
@@ -145,8 +148,6 @@ class Executor:
         return status
 
     def _run_on_host(self, plan: Plan, step: HostStep, entry: Entry, values: dict[str, Any]) -> None:
-        from jitort.runtime.host import check_finite, run_step
-
         self.check()
         began = self.profile.now() if self.profile else 0
         inputs = [values[name] if name else None for name in step.inputs]
@@ -177,12 +178,12 @@ def _results_in_rooms(plan: Plan, values: Values) -> dict[str, np.ndarray]:
 def unshared(value: Any) -> Any:
     """An equal value that shares no array with this one."""
     if isinstance(value, list):
-        return [unshared(item) for item in value]
-    return value.copy() if isinstance(value, np.ndarray | dict) else value
+        return [*map(unshared, value)]
+    return value.copy() if isinstance(value, _MUTABLE) else value
 
 
 def _readable(value: Any) -> Any:
     """A tensor as generated code and plans expect it, and any other value as it is."""
-    if not isinstance(value, np.ndarray | np.generic):
+    if not isinstance(value, _TENSORS):
         return value
     return np.asarray(value, object if value.dtype.kind == "U" else None, order="C")

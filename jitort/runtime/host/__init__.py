@@ -47,15 +47,20 @@ def host_operator(*operators: str) -> Callable[[F], F]:
 
 def run_step(step: HostStep, inputs: list[Any], context: Context) -> list[Any]:
     """One value for each of the step's outputs."""
-    function, parameters = _find(step.operator)
-    extras = {name: value for name, value in (("context", context), ("step", step)) if name in parameters}
+    function, extras = _find(step.operator)
+    keywords = step.attributes
+    if extras:
+        keywords = keywords | {name: context if name == "context" else step for name in extras}
     try:
-        results = function(*inputs, **step.attributes, **extras)
+        results = function(*inputs, **keywords)
     except errors.Error as error:
         raise type(error)(f"{step.place}: {error.cause}") from None
     except (ArithmeticError, LookupError, TypeError, ValueError, AttributeError) as error:
         raise errors.Fail(f"{step.place}: its inputs and attributes do not fit together ({error})") from error
-    results = results if isinstance(results, tuple) else (results,)
+    if not isinstance(results, tuple):
+        if len(step.outputs) == 1:
+            return [_own(results)]
+        results = (results,)
     if any(step.outputs[len(results) :]):
         raise errors.InvalidGraph(f"{step.place}: {len(step.outputs)} outputs are asked for, of {len(results)}")
     results += (None,) * (len(step.outputs) - len(results))
@@ -78,8 +83,9 @@ def _own(result: Any) -> Any:
 
 @cache
 def _find(operator: str) -> tuple[Callable[..., Any], frozenset[str]]:
+    """The function, and which of the two extras it asks for."""
     for module in pkgutil.iter_modules(__path__):
         import_module(f"{__name__}.{module.name}")
     if operator not in _OPERATORS:
         raise errors.NotImplemented(f"the operator {operator} cannot be applied to inputs of these types")
-    return _OPERATORS[operator], frozenset(inspect.signature(_OPERATORS[operator]).parameters)
+    return _OPERATORS[operator], frozenset(inspect.signature(_OPERATORS[operator]).parameters) & {"context", "step"}
