@@ -50,6 +50,15 @@ def scaled_copy(factor):
     return Kernel(task, b.block, 32)
 
 
+def test_layers_that_differ_only_in_a_number_share_a_kernel():
+    nodes = " ".join(f"m{n} = MatMul({f'r{n - 1}' if n else 'x'}, w)  r{n} = Mul(m{n}, s{n})" for n in range(4))
+    feeds, weights = dict(x=rand(5, 24)), {f"s{n}": np.float32(0.1 + n / 10) for n in range(4)} | {"w": rand(24, 24)}
+    agrees(nodes, feeds, "r3", atol=1e-4, **weights)
+    opened = session(model_for(nodes, feeds, "r3", **weights))
+    opened.run(None, feeds)
+    assert opened.cache_info().kernels == 1
+
+
 def test_printed_kernels_differ_only_if_they_do():
     assert "for i0 < 8:\n    buf0[8*task0 + i0] = (buf1[8*task0 + i0] * 2.0:float)" in Printer(scaled_copy(2.0)).text
     assert len({Printer(scaled_copy(factor)).text for factor in (2.0, 2.0, 0.0, -0.0)}) == 3

@@ -146,6 +146,11 @@ def test_integer_convolutions_are_exact(random, channels, filters, attributes):
     agrees(f"y = ConvInteger<{attributes}>(x, w, a, b)", feeds, w=w, a=np.uint8(200), b=np.uint8(3))
 
 
+def test_integer_convolution_of_patches(random):
+    x, w = codes(random, np.uint8, 2, 3, 12, 8), codes(random, np.uint8, 20, 3, 4, 4)
+    agrees("y = ConvInteger<strides=[4,4]>(x, w, z)", {"x": x}, w=w, z=np.uint8(131))
+
+
 def test_dequantised_operands_are_multiplied_as_integers(random, kernels):
     nodes = """a = DequantizeLinear(x, s, z) b = DequantizeLinear<axis=0>(w, t) c = Conv<pads=[1, 1, 1, 1]>(a, b)
         q = QuantizeLinear(c, u, z) d = DequantizeLinear(q, s, z) y = Conv<pads=[1, 1, 1, 1]>(d, b)"""

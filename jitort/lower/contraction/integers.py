@@ -141,7 +141,8 @@ def _in_memory(total: Sum, count: Expr, encode: Callable[[Expr], Expr]) -> Expr:
     along = [axis for axis, i in enumerate(read.indices) if k in sizes.free(i)]
     if read.op == "read" and len(along) == 1 and sizes.stride(read.indices[along[0]], k) == 1:
         source = [Var(extent) for extent in read.subject.shape]
-        is_windowed = sizes.estimate(sizes.product(var.extent for var in axes)) > sizes.estimate(read.subject.size)
+        repeats = sizes.estimate(sizes.product(var.extent for var in axes)) > sizes.estimate(read.subject.size)
+        is_windowed = repeats or any(len(sizes.free(i).intersection(axes)) > 1 for i in read.indices[along[0] + 1 :])
         if is_windowed and (steps := steps_of(read.subject[source])):  # The image is stored, and not each window.
             order = sorted(range(len(source)), key=lambda axis: axis in along)
             axes, index, value = [source[n] for n in order], [read.indices[n] for n in order], encode(steps.count)
