@@ -146,7 +146,8 @@ def group_normalization_scaled_by_group(
 ) -> Tensor:
     _require_groups(x, num_groups)
     groups = full((1, num_groups), 0, x.dtype)
-    return _by_groups(x, num_groups, *[_spread(_per_channel(each, groups), x) for each in (scale, bias)], epsilon)
+    scale, bias = (_spread(_per_channel(each, groups), x) for each in (scale, bias))
+    return _by_groups(x, num_groups, scale, bias, epsilon)
 
 
 def _require_groups(x: Tensor, count: int) -> None:
