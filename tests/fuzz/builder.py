@@ -15,6 +15,7 @@ NUMBERS = *FLOATS, INT32, INT64
 MOVES = []
 
 _MOST_ELEMENTS = 200_000
+_MOST_TRIES = 500  # No move fits some values.
 _SIZES = 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 15, 16, 16, 17, 24, 31, 32, 33, 48, 64, 65, 100, 130
 
 
@@ -71,7 +72,7 @@ class Builder:
 
     def grow(self, x, keep_shape=False):
         """The result of some move. Whatever a move that did not fit has added is left unused."""
-        while True:
+        for _ in range(_MOST_TRIES):
             (function, dtypes), visible = self.pick(*MOVES), len(self.visible)
             try:
                 need(dtypes is None or x.dtype in dtypes)
@@ -80,6 +81,7 @@ class Builder:
                 return result
             except Unfit:
                 del self.visible[visible:]
+        return x
 
     def tamed(self, x):
         """Large numbers would overflow, or magnify rounding errors in what follows."""

@@ -4,6 +4,7 @@ import numpy as np
 from onnx import helper
 
 from .builder import BOOL, DOUBLE, FLOAT, FLOATS, HALF, INT32, INT64, NUMBERS, UINT8, broadcast, move, need, shape_of
+from .views import divisor, reshaped
 
 
 @move(5, [FLOAT])
@@ -139,3 +140,13 @@ def channel_norm(g, x):
     if g.chance(0.5):
         return g.op("InstanceNormalization", x, gain, bias, epsilon=0.1)
     return g.op("BatchNormalization", x, gain, bias, mean, _positive(g, variance))
+
+
+@move(2, [FLOAT])
+def group_norm(g, x):
+    """As exporters spell it."""
+    need(x.rank > 2 and (x.shape > 0))
+    groups = divisor(g, x.shape[1])
+    grouped = reshaped(g, x, x.shape[0], groups, x.shape[1:].prod(0) // groups)
+    gain, bias = (g.operand(shape_of(groups), FLOAT) for _ in range(2))
+    return reshaped(g, g.op("InstanceNormalization", grouped, gain, bias, epsilon=0.1), *x.shape)
