@@ -16,6 +16,7 @@ class Case:
     model: str
     feeds: Callable[..., Feeds]
     tolerance: float = 1e-4  # of the relative RMS difference from onnxruntime
+    original: str = ""  # the case of the float32 model that a narrow one was made from
 
 
 def noise(*shape: int, scale: float = 1.0, seed: int = 0) -> np.ndarray:
@@ -53,6 +54,10 @@ def decoder_step(layers: int, heads: int, *, length: int, past: int, batch: int 
     return feeds
 
 
+def without_positions(feeds: Callable[[], Feeds]) -> Feeds:
+    return {name: value for name, value in feeds().items() if name != "position_ids"}
+
+
 def printed_text(batch: int, height: int, width: int) -> Feeds:
     """On noise a text detector answers zero everywhere, and there would be nothing to compare."""
     from PIL import Image, ImageDraw
@@ -85,12 +90,26 @@ def audio_chunks(count: int) -> Feeds:
     return {"input": noise(count, 576, scale=0.1), "h": state, "c": state}
 
 
+def photograph(number: int = 0, left: int = 200) -> Feeds:
+    """A square of one of scikit-learn's two. A quantised network is calibrated for real images, and not for noise."""
+    from sklearn.datasets import load_sample_images
+
+    square = load_sample_images().images[number][100:324, left : left + 224]
+    return {"pixel_values": ((square - 114.0) / 58).transpose(2, 0, 1)[None].astype(np.float32, order="C")}
+
+
+def table_rows(count: int) -> Feeds:
+    return signal("X", count, 30, scale=2)
+
+
+_TEXT, _PROMPT = partial(bert_sentences, 4, 128), partial(decoder_step, 30, 3, length=64, past=0)
+_NEXT_TOKEN = partial(decoder_step, 30, 3, length=1, past=128)
 _IMAGE = partial(signal, "pixel_values", 1, 3, 224, 224)
 
 CASES = {
     "minilm_1x16": Case("float", "minilm", partial(bert_sentences, 1, 16)),
-    "minilm_4x128": Case("float", "minilm", partial(bert_sentences, 4, 128)),
-    "minilm_ort_optimized": Case("float", "minilm_ort_optimized", partial(bert_sentences, 4, 128)),
+    "minilm_4x128": Case("float", "minilm", _TEXT),
+    "minilm_ort_optimized": Case("float", "minilm_ort_optimized", _TEXT),
     "vit_base": Case("float", "vit_base", _IMAGE),
     "whisper_tiny_encoder": Case(
         "float", "whisper_tiny_encoder", partial(signal, "input_features", 1, 80, 3000, scale=0.4)
@@ -102,8 +121,17 @@ CASES = {
     "magika": Case("float", "magika", file_bytes),
     "silero_vad": Case("float", "silero_vad", audio_chunk),
     "silero_vad_sequence": Case("float", "silero_vad_sequence", partial(audio_chunks, 512)),
-    "smollm2_prompt": Case("llm", "smollm2", partial(decoder_step, 30, 3, length=64, past=0)),
-    "smollm2_decode": Case("llm", "smollm2", partial(decoder_step, 30, 3, length=1, past=128)),
+    "smollm2_prompt": Case("llm", "smollm2", _PROMPT),
+    "smollm2_decode": Case("llm", "smollm2", _NEXT_TOKEN),
+    "smollm2_int4_prompt": Case("llm", "smollm2_int4", partial(without_positions, _PROMPT), 0.1, "smollm2_prompt"),
+    "smollm2_int4_decode": Case("llm", "smollm2_int4", partial(without_positions, _NEXT_TOKEN), 0.1),
+    "minilm_quantized": Case("narrow", "minilm_quantized", _TEXT, 0.2, "minilm_4x128"),
+    "resnet50_qdq": Case("narrow", "resnet50_qdq", photograph, 0.1, "resnet50"),
+    "minilm_fp16": Case("narrow", "minilm_fp16", _TEXT, 1e-2, "minilm_4x128"),
+    "minilm_q4": Case("narrow", "minilm_q4", _TEXT, 1e-3, "minilm_4x128"),
+    "lightgbm_1000": Case("trees", "lightgbm_500", partial(table_rows, 1000)),
+    "lightgbm_1": Case("trees", "lightgbm_500", partial(table_rows, 1)),
+    "sk_random_forest": Case("trees", "sk_random_forest", partial(table_rows, 1000)),
     # Other architectures, which show whether the speed carries over to models that the compiler was not tuned on.
     "distilgpt2_prompt": Case("held_out", "distilgpt2", partial(decoder_step, 6, 12, length=64, past=0)),
     "distilgpt2_decode": Case("held_out", "distilgpt2", partial(decoder_step, 6, 12, length=1, past=128)),

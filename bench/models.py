@@ -1,6 +1,6 @@
 """Times whole models in jitort, onnxruntime and OpenVINO, and compares their outputs.
 
-Without names it runs the groups `float` and `llm`. A model that is not in the folder is fetched or exported first;
+Without names it runs all groups but `held_out`. A model that is not in the folder is fetched or exported first;
 exporting needs the `export` extra. `difference` is jitort's relative RMS difference from onnxruntime.
 """
 
@@ -10,7 +10,7 @@ from pathlib import Path
 from cases import CASES
 from command import conclude, make_parser, print_row, select
 from engines import Comparison
-from recipes import obtain
+from recipes import FOLDER, obtain
 from results import format_speedup, format_time, speedup
 
 BURST_SECONDS = 0.15
@@ -30,12 +30,11 @@ def gather(names: list[str], folder: Path) -> dict[str, Path]:
 def main() -> int:
     groups = {name: case.group for name, case in CASES.items()}
     parser = make_parser(__doc__, groups, rounds=7)
-    default_folder = Path.home() / ".cache" / "jitort-bench"
-    parser.add_argument("--folder", type=Path, default=default_folder, help="of the models (default: %(default)s)")
+    parser.add_argument("--folder", type=Path, default=FOLDER, help="of the models (default: %(default)s)")
     parser.add_argument("--fetch-only", action="store_true", help="fetch or export, and stop; needs no jitort")
     options = parser.parse_args()
 
-    names = select(parser, groups, options.names or ["float", "llm"])
+    names = select(parser, groups, options.names or ["float", "llm", "narrow", "trees"])
     paths = gather(names, options.folder)
     if options.fetch_only or not paths:
         print(*dict.fromkeys(paths.values()), sep="\n")

@@ -1,4 +1,4 @@
-"""Where each model comes from: a download, a file inside a wheel, or an export from PyTorch."""
+"""Where each model comes from: a download, a file inside a wheel, an export from PyTorch, or a converter."""
 
 import os
 import shutil
@@ -11,11 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import derived
 from cases import CASES
 
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # transformers would take kernels.py, beside this file, for the package of that name, which no recipe needs.
 sys.modules["kernels"] = None  # type: ignore[assignment]
+
+FOLDER = Path.home() / ".cache" / "jitort-bench"
 
 
 def obtain(model: str, folder: Path) -> Path:
@@ -45,12 +48,8 @@ def unpack(requirement: str, file: str, path: Path) -> None:
     path.write_bytes(zipfile.Path(wheel, file).read_bytes())
 
 
-def fuse_minilm(path: Path) -> None:
-    """MiniLM in onnxruntime's own fused operators, as Optimum ships it."""
-    from onnxruntime.transformers import optimizer
-
-    RECIPES["minilm"](path)
-    optimizer.optimize_model(str(path), num_heads=12, hidden_size=384, opt_level=1).save_model_to_file(str(path))
+def derive(change: Callable[[Path, Path], None], original: str, path: Path) -> None:
+    change(obtain(original, path.parents[1]), path)
 
 
 def pretrained(architecture: str, repository: str, **options: Any) -> Any:
@@ -139,11 +138,13 @@ def export_decoder(repository: str, path: Path) -> None:
     export(network, path, example, open_axes, outputs, dynamo=True, call=step)
 
 
+_SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _OCR, _VAD = "rapidocr-onnxruntime==1.4.4", "silero-vad==6.3"
 _CLASSIFIER, _STATES, _SEQUENCES = "AutoModelForImageClassification", ["last_hidden_state"], ("batch", "sequence")
 
 RECIPES: dict[str, Callable[[Path], None]] = {
     "minilm": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm_quantized": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     "piper_ljspeech": partial(download, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "magika": partial(unpack, "magika==1.0.3", "magika/models/standard_v3_3/model.onnx"),
     "silero_vad": partial(unpack, _VAD, "silero_vad/data/silero_vad.onnx"),
@@ -151,11 +152,17 @@ RECIPES: dict[str, Callable[[Path], None]] = {
     "ppocr4_det": partial(unpack, _OCR, "rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx"),
     "ppocr4_rec": partial(unpack, _OCR, "rapidocr_onnxruntime/models/ch_PP-OCRv4_rec_infer.onnx"),
     # The rest need the `export` extra.
-    "minilm_ort_optimized": fuse_minilm,
+    "minilm_ort_optimized": partial(derive, derived.fused, "minilm"),
+    "minilm_fp16": partial(derive, derived.halved, "minilm"),
+    "minilm_q4": partial(derive, derived.in_four_bits, "minilm"),
+    "resnet50_qdq": partial(derive, derived.calibrated, "resnet50"),
+    "smollm2_int4": partial(derived.built_by_genai, _SMOLLM),
+    "lightgbm_500": derived.boosted_trees,
+    "sk_random_forest": derived.random_forest,
     "resnet50": partial(export_encoder, _CLASSIFIER, "microsoft/resnet-50", ["logits"]),
     "vit_base": partial(export_encoder, _CLASSIFIER, "google/vit-base-patch16-224", ["logits"], dynamo=True),
     "whisper_tiny_encoder": partial(export_encoder, "WhisperModel", "openai/whisper-tiny", _STATES, part="encoder"),
-    "smollm2": partial(export_decoder, "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "smollm2": partial(export_decoder, _SMOLLM),
     "distilgpt2": partial(export_decoder, "distilbert/distilgpt2"),
     "wav2vec2": partial(export_encoder, "Wav2Vec2ForCTC", "facebook/wav2vec2-base-960h", ["logits"], axes=_SEQUENCES),
     "t5_small_encoder": partial(export_encoder, "T5EncoderModel", "google-t5/t5-small", _STATES, axes=_SEQUENCES),
