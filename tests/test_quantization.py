@@ -25,7 +25,7 @@ def test_round_trip(dtype, how, shape):
 
 
 def test_scales_must_fit_the_axis():
-    with pytest.raises(InvalidArgument, match="should have"):
+    with pytest.raises(InvalidArgument, match=r"scale or zero point must have the shape \[4\], not \[3\]"):
         run("y = QuantizeLinear(x, scale)", dict(x=rand(2, 4), scale=scales(3)))
 
 

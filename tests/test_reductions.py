@@ -79,7 +79,7 @@ def test_normalisations(call):
 
 
 def test_parameters_must_fit_the_channels():
-    with pytest.raises(InvalidArgument, match="do not fit the channels"):
+    with pytest.raises(InvalidArgument, match=r"channels must have the shape \[3\], not \[2\]"):
         run("y = InstanceNormalization(x, p, p)", dict(x=rand(1, 3, 4), p=rand(2)))
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from jitort.ir.dtypes import INT64
+from jitort.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING
+from jitort.ir.errors import InvalidGraph
 from jitort.ir.expr import Expr, all_of, as_index, clamp, floor, maximum, when, where
 from jitort.ir.sizes import Shape, Size
 from jitort.lower.tensor import Tensor, compute
@@ -51,6 +52,13 @@ class Taps:
 
     def stored(self) -> Taps:
         return Taps(self.places.stored(), self.weights.stored())
+
+
+def as_float(x: Tensor) -> Tensor:
+    """In a type whose elements can be weighted."""
+    if x.type is STRING:
+        raise InvalidGraph("strings cannot be interpolated")
+    return x if x.dtype.is_float else x.as_type(FLOAT64 if x.dtype.bits > 16 else FLOAT32)
 
 
 def whole(positions: Tensor) -> Tensor:

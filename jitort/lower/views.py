@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from jitort.ir.errors import InvalidArgument, InvalidGraph
+from jitort.ir.errors import InvalidGraph
 from jitort.ir.expr import Expr, Scalar, all_of, as_expr, when
 from jitort.ir.guards import require, require_equal
-from jitort.ir.sizes import Shape, Size
+from jitort.ir.sizes import Size
 from jitort.lower.tensor import Tensor, compute, compute_parts, full
 
 _MOST_JOINED = 64  # by one kernel; LLVM's time and memory grow much faster than a kernel does
@@ -18,19 +18,6 @@ def listed(elements: Sequence[Scalar]) -> Tensor:
     """A vector of sizes or other scalars."""
     values = [as_expr(element) for element in elements] or [as_expr(0)]
     return compute((len(elements),), lambda i: _choose(i, range(len(values)), values))
-
-
-def scalar(x: Tensor, name: str) -> Expr:
-    """The one element of an input, whatever its rank."""
-    require_equal(x.size, 1, f"{name} must be one number, and has the shape {{}}", x.shape, error=InvalidArgument)
-    return x[(0,) * x.rank]
-
-
-def require_shape(x: Tensor, shape: Shape, name: str) -> None:
-    message = f"the shape of {name} is {{}}, and should be {{}}", x.shape, shape
-    require(x.rank == len(shape), *message, error=InvalidArgument)
-    for own, extent in zip(x.shape, shape):
-        require_equal(own, extent, *message, error=InvalidArgument)
 
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:

@@ -14,10 +14,10 @@ from jitort.ir.sizes import Shape, Size
 from jitort.ir.target import Target
 from jitort.lower.contraction import contract
 from jitort.lower.heap import below
+from jitort.lower.ops.operands import require_shape
 from jitort.lower.procedure import Procedure
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, broadcast_shapes, compute, reduction
-from jitort.lower.views import require_shape
 
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 
@@ -116,7 +116,7 @@ def det(x: Tensor) -> Tensor:
     """Gaussian elimination with partial pivoting, in float64."""
     require(x.rank >= 2, "the shape {} is not that of square matrices", x.shape, error=InvalidArgument)
     batch, order = x.shape[:-2], x.shape[-1]
-    require_shape(x, (*batch, order, order), "the matrices")
+    require_shape(x, "the matrices", *batch, order, order)
     p = Procedure(tasks=batch, work=x.size * order)
     y, a, result = p.array(batch, FLOAT64), p.scratch((order, order), FLOAT64), p.register(const(1, FLOAT64))
     for cell in p.loops((order, order)):

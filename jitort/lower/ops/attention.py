@@ -11,16 +11,9 @@ from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Expr, all_of, as_expr, where
 from jitort.ir.guards import equal, require
 from jitort.ir.sizes import Size
-from jitort.lower.ops.attention_core import (
-    appended,
-    attend,
-    hide,
-    merge_heads,
-    require_shape,
-    require_together,
-    split_heads,
-)
-from jitort.lower.ops.normalization import softmax
+from jitort.lower.ops.attention_core import appended, attend, hide, merge_heads, split_heads
+from jitort.lower.ops.operands import require_shape, require_together
+from jitort.lower.ops.softmax import softmax
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, full
 from jitort.lower.views import padded
@@ -54,7 +47,7 @@ def attention(
     q_type, v_type, merged = q.type, v.type, q.rank == 3
     if merged:
         q, k, v = split_heads(q, q_num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
-    for name, x in ("query", q), ("key", k), ("value", v):
+    for name, x in ("the query", q), ("the key", k), ("the value", v):
         require_shape(x, name, None, None, None, None)
     k, v = appended(past_key, k), appended(past_value, v)
     (batch, _, queries, _), keys = q.shape, k.shape[2]
@@ -127,5 +120,5 @@ def flex_attention(
         weights = softmax(modified(_in_precision(scores, softmax_precision), score_mod))
         return modified(weights, prob_mod).as_type(v.dtype)
 
-    require_shape(q, "query", None, None, None, None)
+    require_shape(q, "the query", None, None, None, None)
     return attend(site.target, q, k, v, scale=scale, normalize=normalize).output

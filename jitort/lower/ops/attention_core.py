@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Scalar, as_expr, sqrt, tanh, where
 from jitort.ir.guards import equal, require, require_equal
-from jitort.ir.sizes import Shape, Size
+from jitort.ir.sizes import Size
 from jitort.ir.target import Target
 from jitort.lower.contraction import matmul
-from jitort.lower.ops.normalization import softmax
+from jitort.lower.ops.operands import plus, require_shape
+from jitort.lower.ops.softmax import softmax
 from jitort.lower.tensor import Tensor, compute
 from jitort.lower.views import concatenate
 
@@ -44,13 +45,13 @@ def attend(
 ) -> Attended:
     """`normalize(q @ k.T * scale + biases) @ v`. Consecutive query heads share a head of keys and values."""
     batch, heads, _, features = q.shape
-    require_shape(k, "key", batch, None, None, features)
-    require_shape(v, "value", *k.shape[:3], None)
+    require_shape(k, "the key", batch, None, None, features)
+    require_shape(v, "the value", *k.shape[:3], None)
     products = matmul(target, q, for_each_head(k, heads).transpose(0, 1, 3, 2))
     scaled = products * (1 / sqrt(as_expr(features, q.dtype)) if scale is None else scale)
     masked = capped = tanh(scaled / softcap) * softcap if softcap > 0 else scaled
     for bias in biases:
-        masked = masked if bias is None else masked + bias.broadcast_to(masked.shape)
+        masked = plus(masked, bias)
     if visible is not None:
         masked = hide(masked, visible)
     weights = normalize(masked)
@@ -75,7 +76,7 @@ def for_each_head(x: Tensor, heads: Size) -> Tensor:
 
 def split_heads(x: Tensor, heads: Size) -> Tensor:
     """From (batch, positions, heads * features)."""
-    require_shape(x, "input", None, None, None)
+    require_shape(x, "the input", None, None, None)
     batch, length, hidden = x.shape
     message = "a hidden size of {} cannot be split into {} heads", hidden, heads
     require(heads > 0, *message, error=InvalidArgument)
@@ -92,16 +93,3 @@ def merge_heads(x: Tensor) -> Tensor:
 def appended(past: Tensor | None, new: Tensor) -> Tensor:
     """A cache with new positions at its end."""
     return new if past is None else concatenate([past, new], 2)
-
-
-def require_shape(x: Tensor, name: str, *extents: Size | None) -> None:
-    """None stands for any extent."""
-    message = f"the {name} has the shape {{}}, and should have"
-    require(x.rank == len(extents), f"{message} rank {len(extents)}", x.shape, error=InvalidArgument)
-    expected: Shape = tuple(own if extent is None else extent for own, extent in zip(x.shape, extents))
-    for own, extent in zip(x.shape, expected):
-        require_equal(own, extent, f"{message} {{}}", x.shape, expected, error=InvalidArgument)
-
-
-def require_together(first: Tensor | None, second: Tensor | None, names: str) -> None:
-    require((first is None) == (second is None), f"{names} must be given together", error=InvalidArgument)

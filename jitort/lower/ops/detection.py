@@ -26,10 +26,10 @@ from jitort.ir.guards import require
 from jitort.ir.sizes import Size
 from jitort.lower.heap import Heap
 from jitort.lower.ops.gathers import true_places
+from jitort.lower.ops.operands import require_shape, scalar
 from jitort.lower.procedure import Procedure
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, compute, full, valid_shape
-from jitort.lower.views import require_shape, scalar
 
 _MOST_SAMPLES = 1 << 14  # along one side of one bin
 
@@ -53,7 +53,7 @@ def roi_align(
     if mode not in ("avg", "max") or coordinate_transformation_mode not in ("half_pixel", "output_half_pixel"):
         raise InvalidGraph(f"there is no mode {mode!r} with the coordinates {coordinate_transformation_mode!r}")
     _require_images(x)
-    require_shape(rois, (batch_indices.size, 4), "the regions")
+    require_shape(rois, "the regions", batch_indices.size, 4)
     centred = site.node.version >= 16 and coordinate_transformation_mode == "half_pixel"
     bins, channels = valid_shape((output_height, output_width)), x.shape[1]
     p = Procedure(tasks=(rois.shape[0], *bins), work=rois.shape[0] * output_height * output_width * channels * 32)
@@ -99,7 +99,7 @@ def _neighbours(p: Procedure, position: Expr, extent: Size) -> list[tuple[Size, 
 @lowering("MaxRoiPool")
 def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: list[int], spatial_scale: float = 1.0) -> Tensor:
     _require_images(x)
-    require_shape(rois, (*rois.shape[:1], 5), "the regions")
+    require_shape(rois, "the regions", *rois.shape[:1], 5)
     require(len(pooled_shape) == 2, "pooled_shape must be a height and a width", error=InvalidGraph)
     shape = valid_shape((rois.shape[0], x.shape[1], *pooled_shape))
     p = Procedure(tasks=shape, work=rois.shape[0] * x.size)
@@ -145,7 +145,7 @@ def non_max_suppression(
     site: Site,
 ) -> Tensor:
     require(scores.rank == 3, "the scores must have three dimensions, and have the shape {}", scores.shape)
-    require_shape(boxes, (scores.shape[0], scores.shape[2], 4), "the boxes")
+    require_shape(boxes, "the boxes", scores.shape[0], scores.shape[2], 4)
     limit = as_expr(0) if most is None else scalar(most, "max_output_boxes_per_class")
     overlap = as_expr(0.0) if iou_threshold is None else scalar(iou_threshold, "iou_threshold")
     overlap = check((overlap >= 0) & (overlap <= 1), overlap, Complaint("iou_threshold must be between 0 and 1"))

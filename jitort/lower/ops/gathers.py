@@ -8,11 +8,11 @@ from jitort.ir.expr import Expr, as_index, checked, where
 from jitort.ir.guards import pin, require, require_equal
 from jitort.ir.sizes import Shape, Size, least
 from jitort.lower.known import evident_sizes
+from jitort.lower.ops.operands import scalar
 from jitort.lower.procedure import Procedure
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tables import looked_up
 from jitort.lower.tensor import Tensor, compute, compute_parts, valid_shape
-from jitort.lower.views import scalar
 
 
 @lowering("Gather")

@@ -11,9 +11,9 @@ from jitort.ir.expr import Complaint, all_of, ceil, check, maximum
 from jitort.ir.guards import pin, require
 from jitort.ir.sizes import ceil_div, greatest
 from jitort.lower.known import known_size, known_sizes
+from jitort.lower.ops.operands import scalar
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import MOST_ELEMENTS, Tensor, compute, from_array, full, valid_shape
-from jitort.lower.views import scalar
 
 
 @lowering("ConstantOfShape", since=9)

@@ -6,7 +6,8 @@ from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import as_expr, exp, sqrt
 from jitort.ir.guards import require
 from jitort.lower.ops.activations import sigmoid
-from jitort.lower.ops.attention_core import for_each_head, merge_heads, require_shape, split_heads
+from jitort.lower.ops.attention_core import for_each_head, merge_heads, split_heads
+from jitort.lower.ops.operands import require_shape
 from jitort.lower.procedure import Loop
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, full, reduction, valid_shape
@@ -43,8 +44,8 @@ def linear_attention(
     q = for_each_head(split_heads(query, q_num_heads), v_num_heads or q_num_heads)
     k, v = for_each_head(split_heads(key, kv_num_heads), heads), split_heads(value, heads)
     (batch, _, length, depth), width = q.shape, v.shape[3]
-    require_shape(k, "key", batch, heads, length, depth)
-    require_shape(v, "value", batch, heads, length, width)
+    require_shape(k, "the key", batch, heads, length, depth)
+    require_shape(v, "the value", batch, heads, length, width)
     initial = full((batch, heads, depth, width), 0, q.dtype) if past is None else past.as_type(q.dtype)
     require_shape(initial, "past_state", batch, heads, depth, width)
 
@@ -82,9 +83,9 @@ def causal_conv_with_state(
     dilation: int = 1,
 ) -> list[Tensor]:
     require(activation in ("none", "silu", "swish"), f"the activation {activation!r} is unknown", error=InvalidArgument)
-    require_shape(x, "input", None, None, None)
+    require_shape(x, "the input", None, None, None)
     batch, channels, length = x.shape
-    require_shape(weight, "weight", channels, 1, None)
+    require_shape(weight, "the weight", channels, 1, None)
     taps = weight.shape[2]
     require(dilation > 0 and taps > 0, "the dilation and the kernel's size must be positive", error=InvalidArgument)
     history = valid_shape((batch, channels, (taps - 1) * dilation))
@@ -93,6 +94,6 @@ def causal_conv_with_state(
     joined = concatenate([past, x], 2)
     y = reduction("add", x.shape, (taps,), lambda i, k: joined[*i[:2], i[2] + k[0] * dilation] * weight[i[1], 0, *k])
     if bias is not None:
-        require_shape(bias, "bias", channels)
+        require_shape(bias, "the bias", channels)
         y = y + bias.unsqueeze(1)
     return [y if activation == "none" else y * sigmoid(y), joined.slice(2, length, history[2])]

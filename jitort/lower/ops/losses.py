@@ -6,8 +6,8 @@ from jitort.ir.dtypes import INT64
 from jitort.ir.errors import InvalidGraph
 from jitort.ir.expr import Complaint, Expr, as_index, check, const, when
 from jitort.ir.sizes import Shape, Size
-from jitort.lower.ops.attention_core import require_shape
-from jitort.lower.ops.normalization import log_softmax
+from jitort.lower.ops.operands import require_shape
+from jitort.lower.ops.softmax import log_softmax
 from jitort.lower.registry import lowering
 from jitort.lower.tensor import Tensor, compute
 
@@ -22,9 +22,9 @@ def negative_log_likelihood(
     reduction: str = "mean",
 ) -> Tensor:
     before, classes, after = x.around(1)
-    require_shape(labels, "target", *before, *after)
+    require_shape(labels, "the target", *before, *after)
     if weights is not None:
-        require_shape(weights, "weight", classes)
+        require_shape(weights, "the weight", classes)
     complaint = Complaint("a label is not one of the classes")
 
     def counted(index: Shape, value: Expr) -> Expr:

@@ -1,69 +1,21 @@
-"""Softmax and the normalisations."""
+"""The normalisations."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
 from jitort.ir.errors import InvalidArgument, InvalidGraph
-from jitort.ir.expr import as_expr, exp, fma, lift, log, sqrt, where
+from jitort.ir.expr import exp, fma, lift, log, sqrt, where
 from jitort.ir.guards import require, require_equal
-from jitort.ir.sizes import Size, divisors_of, free, product, variable
+from jitort.ir.sizes import Size, divisors_of, free, variable
 from jitort.lower.ops.casts import type_with_code
-from jitort.lower.ops.elementwise import log1p, power
-from jitort.lower.ops.reductions import arg_max
+from jitort.lower.ops.elementwise import power
+from jitort.lower.ops.operands import axes_from, require_shape
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, compute, full, reduction
 from jitort.lower.views import padded
 
 _EPSILON = 9.999999747378752e-06  # 1e-5 as a float32, which attributes are
-
-
-@lowering("Softmax", since=13)
-def softmax(x: Tensor, *, axis: int | Sequence[int] = -1) -> Tensor:
-    weights = exp(_below_zero(x, axis))
-    return weights * (1 / weights.sum(axis, keepdims=True))
-
-
-@lowering("LogSoftmax", since=13)
-def log_softmax(x: Tensor, *, axis: int | Sequence[int] = -1) -> Tensor:
-    shifted = _below_zero(x, axis)
-    # The largest term is 1. It stays out of the sum, in which it would swamp terms that are all tiny.
-    is_peak = shifted.eq(0)
-    ties = is_peak.as_type(x.dtype).sum(axis, keepdims=True) - 1
-    return shifted - log1p(where(is_peak, 0, exp(shifted)).sum(axis, keepdims=True) + ties)
-
-
-def _below_zero(x: Tensor, axis: int | Sequence[int]) -> Tensor:
-    """Shifted so that `exp` cannot overflow. A NaN that the maximum passes over still reaches the sum."""
-    return x - x.reduce("larger", axis, keepdims=True)
-
-
-@lowering("Hardmax", since=13)
-def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    if not x.around(axis)[1] > 0:
-        return x
-    winner = arg_max(x, axis=axis)
-    return compute(x.shape, lambda *i: winner[i].eq(as_expr(i[axis])).cast(x.dtype))
-
-
-@lowering("Softmax")
-def flattening_softmax(x: Tensor, *, axis: int = 1) -> Tensor:
-    return softmax(x, axis=_axes_from(x, axis))
-
-
-@lowering("LogSoftmax")
-def flattening_log_softmax(x: Tensor, *, axis: int = 1) -> Tensor:
-    return log_softmax(x, axis=_axes_from(x, axis))
-
-
-@lowering("Hardmax")
-def flattening_hardmax(x: Tensor, *, axis: int = 1) -> Tensor:
-    before, extent, after = x.around(axis)
-    return hardmax(x.reshape(*before, extent * product(after))).reshape(*x.shape)
-
-
-def _axes_from(x: Tensor, axis: int) -> range:
-    return range(x.axis(axis), x.rank)
 
 
 def _moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
@@ -81,10 +33,7 @@ def _scaled(x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
 def _per_channel(values: Tensor, x: Tensor) -> Tensor:
     """Values for axis 1 of `x`, and perhaps the following ones, shaped to broadcast against it."""
     channels = x.shape[1 : 1 + max(values.rank, 1)] or (1,)
-    message = "parameters of shape {} do not fit the channels of the shape {}", values.shape, x.shape
-    require(values.rank == len(channels), *message, error=InvalidArgument)
-    for own, extent in zip(values.shape, channels):
-        require_equal(own, extent, *message, error=InvalidArgument)
+    require_shape(values, "a parameter of the channels", *channels)
     return values.as_type(x.dtype).reshape(*channels, *[1] * (x.rank - 1 - values.rank))
 
 
@@ -99,7 +48,7 @@ def layer_normalization(
     stash_type: int = 1,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result, the mean, and the reciprocal of the standard deviation."""
-    mean, deviation, variance = _moments(x, _axes_from(x, axis))
+    mean, deviation, variance = _moments(x, axes_from(x, axis))
     inverse, stash = 1 / sqrt(variance + epsilon), type_with_code(stash_type)
     return _scaled(deviation * inverse, scale, bias), mean.as_type(stash), inverse.as_type(stash)
 
@@ -108,8 +57,11 @@ def layer_normalization(
 def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = _EPSILON, stash_type: int = 1
 ) -> Tensor:
-    inverse = 1 / sqrt((x * x).mean(_axes_from(x, axis), keepdims=True) + epsilon)
-    return _scaled((x * inverse).as_type(scale.dtype), scale).as_type(scale.type)
+    return _scaled((x * inverse_rms(x, axis, epsilon)).as_type(scale.dtype), scale).as_type(scale.type)
+
+
+def inverse_rms(x: Tensor, axis: int, epsilon: float) -> Tensor:
+    return 1 / sqrt((x * x).mean(axes_from(x, axis), keepdims=True) + epsilon)
 
 
 @lowering("InstanceNormalization", since=6)
@@ -177,7 +129,7 @@ def _by_groups(x: Tensor, groups: Size, scale: Tensor, bias: Tensor, epsilon: fl
 
 def _spatial_mean(x: Tensor) -> Tensor:
     """In two steps, since one long sum rounds badly."""
-    axes = _axes_from(x, 2)
+    axes = axes_from(x, 2)
     return x.mean(axes[1:], keepdims=True).mean(2, keepdims=True) if axes[1:] else x.mean(2, keepdims=True)
 
 

@@ -6,10 +6,11 @@ from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Complaint, Expr, as_expr, as_index, check, where
 from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Size, greatest, least
-from jitort.lower.known import Sizes, known_ints, known_sizes
+from jitort.lower.known import Sizes, known_sizes
+from jitort.lower.ops.operands import distinct_axes, scalar
 from jitort.lower.registry import lowering
 from jitort.lower.tensor import Tensor, compute, compute_parts, valid_shape
-from jitort.lower.views import padded, scalar
+from jitort.lower.views import padded
 
 
 @lowering("Pad", since=2)
@@ -57,12 +58,6 @@ def center_crop_pad(x: Tensor, shape: Tensor, *, axes: list[int] | None = None) 
     growths = [wanted.get(axis, extent) - extent for axis, extent in enumerate(x.shape)]
     before = [greatest(growth, 0) // 2 - greatest(-growth, 0) // 2 for growth in growths]
     return padded(x, before, [growth - low for growth, low in zip(growths, before)])
-
-
-def distinct_axes(x: Tensor, axes: Sizes | None) -> list[int]:
-    chosen = [x.axis(axis) for axis in (range(x.rank) if axes is None else known_ints(axes))]
-    require(len(set(chosen)) == len(chosen), f"the axes {chosen} have a duplicate", error=InvalidArgument)
-    return chosen
 
 
 @lowering("DepthToSpace")

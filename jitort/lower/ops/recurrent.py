@@ -9,10 +9,11 @@ from typing import Any, TypeAlias
 from jitort.ir.dtypes import INT64
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Complaint, check, clamp, tanh, where
-from jitort.ir.guards import require, require_equal
-from jitort.ir.sizes import Shape, Size
+from jitort.ir.guards import require
+from jitort.ir.sizes import Size
 from jitort.lower.contraction import matmul
 from jitort.lower.ops import activations
+from jitort.lower.ops.operands import require_shape
 from jitort.lower.procedure import Loop
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, compute, full
@@ -52,6 +53,14 @@ class Layer:
     activation_alpha: Sequence[float] = ()
     activation_beta: Sequence[float] = ()
 
+    @classmethod
+    def for_weights(cls, x: Tensor, w: Tensor, r: Tensor, gates: int, attributes: dict[str, Any]) -> Layer:
+        """Requires that the weights fit it. They tell the hidden size if no attribute does."""
+        layer = cls(**{"hidden_size": r.shape[-1], **attributes})
+        require_shape(w, "W", layer.directions, gates * layer.hidden_size, x.shape[-1])
+        require_shape(r, "R", layer.directions, gates * layer.hidden_size, layer.hidden_size)
+        return layer
+
     @property
     def directions(self) -> int:
         if self.direction not in _BACKWARDS:
@@ -77,12 +86,8 @@ class Layer:
         """Those for the input, and those for the state."""
         width = gates * self.hidden_size
         b = full((self.directions, 2 * width), 0, x.dtype) if b is None else b
-        _require_shape("B", b, (self.directions, 2 * width))
+        require_shape(b, "B", self.directions, 2 * width)
         return b.slice(1, 0, width), b.slice(1, width, width)
-
-    def check_weights(self, x: Tensor, w: Tensor, r: Tensor, gates: int) -> None:
-        _require_shape("W", w, (self.directions, gates * self.hidden_size, x.shape[-1]))
-        _require_shape("R", r, (self.directions, gates * self.hidden_size, self.hidden_size))
 
     def run(
         self, x: Tensor, project: Projection, cell: Cell, lengths: Tensor | None, *initial: Tensor | None
@@ -104,7 +109,7 @@ class Layer:
         if state is None:
             return full((self.directions, batch, self.hidden_size), 0, x.dtype)
         leading = (batch, self.directions) if self.layout else (self.directions, batch)
-        _require_shape("an initial state", state, (*leading, self.hidden_size))
+        require_shape(state, "an initial state", *leading, self.hidden_size)
         return state.transpose(1, 0, 2) if self.layout else state
 
 
@@ -120,8 +125,7 @@ def rnn(
     site: Site,
     **attributes: Any,
 ) -> list[Tensor]:
-    layer = Layer(**{"hidden_size": r.shape[-1], **attributes})
-    layer.check_weights(x, w, r, 1)
+    layer = Layer.for_weights(x, w, r, 1, attributes)
     functions, (input_bias, state_bias) = layer.functions("tanh"), layer.biases(b, x, 1)
 
     def project(d: int, rows: Tensor) -> Tensor:
@@ -146,8 +150,7 @@ def gru(
     site: Site,
     **attributes: Any,
 ) -> list[Tensor]:
-    layer = Layer(**{"hidden_size": r.shape[-1], **attributes})
-    layer.check_weights(x, w, r, 3)
+    layer = Layer.for_weights(x, w, r, 3, attributes)
     functions, (input_bias, state_bias) = layer.functions("sigmoid", "tanh"), layer.biases(b, x, 3)
 
     def project(d: int, rows: Tensor) -> Tensor:
@@ -172,8 +175,7 @@ def gru(
 def lstm(
     x: Tensor, w: Tensor, r: Tensor, *others: Tensor | None, input_forget: int = 0, site: Site, **attributes: Any
 ) -> list[Tensor]:
-    layer = Layer(**{"hidden_size": r.shape[-1], **attributes})
-    layer.check_weights(x, w, r, 4)
+    layer = Layer.for_weights(x, w, r, 4, attributes)
     return lstm_core(
         layer,
         x,
@@ -200,7 +202,7 @@ def lstm_core(
     """An LSTM whose two products are given: of `[steps, batch, inputs]` and of `[batch, hidden]`, to four gates."""
     functions, (input_bias, state_bias) = layer.functions("sigmoid", "tanh", "tanh"), layer.biases(b, x, 4)
     if peepholes is not None:
-        _require_shape("P", peepholes, (layer.directions, 3 * layer.hidden_size))
+        require_shape(peepholes, "P", layer.directions, 3 * layer.hidden_size)
 
     def project(d: int, rows: Tensor) -> Tensor:
         return from_input(d, rows) + (input_bias + state_bias).pick(0, d)
@@ -257,13 +259,6 @@ def _activation(name: str, parameters: Sequence[Iterator[float]]) -> Activation:
 
 def _checked_lengths(lengths: Tensor, steps: Size, batch: Size) -> Tensor:
     """The lengths as a column."""
-    _require_shape("sequence_lens", lengths, (batch,))
+    require_shape(lengths, "sequence_lens", batch)
     wide, complaint = lengths.as_type(INT64), Complaint("sequence_lens must lie between 0 and the number of steps")
     return compute((batch, 1), lambda row, _: check((wide[row] >= 0) & (wide[row] <= steps), wide[row], complaint))
-
-
-def _require_shape(name: str, tensor: Tensor, shape: Shape) -> None:
-    message = f"{name} must have the shape {{}}, and has {{}}", shape, tensor.shape
-    require(tensor.rank == len(shape), *message, error=InvalidArgument)
-    for extent, wanted in zip(tensor.shape, shape):
-        require_equal(extent, wanted, *message, error=InvalidArgument)

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from jitort.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING
+from jitort.ir.dtypes import FLOAT32, FLOAT64, INT64
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Complaint, Expr, as_expr, as_index, ceil, check, clamp, floor, minimum, rint, where
 from jitort.ir.guards import equal, require, require_equal
 from jitort.ir.sizes import Shape, Size, ceil_div, greatest, least
-from jitort.lower.interpolation import LINEAR, Taps, cubic, whole
+from jitort.lower.interpolation import LINEAR, Taps, as_float, cubic, whole
 from jitort.lower.known import known_floats, known_sizes
-from jitort.lower.ops.rearranging import distinct_axes
+from jitort.lower.ops.operands import distinct_axes
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import MOST_ELEMENTS, Tensor, compute, compute_parts, from_array, reduction, valid_shape
 from jitort.lower.views import listed
@@ -100,7 +100,7 @@ def resize(
     cropping = method.coordinate_transformation_mode == "tf_crop_and_resize"
     regions = roi.as_type(FLOAT32).reshape(2, len(chosen)) if cropping and roi is not None else None
 
-    y = x if method.mode == "nearest" else _as_float(x)
+    y = x if method.mode == "nearest" else as_float(x)
     outside: list[Tensor] = []
     for n, axis in enumerate(changes):
         if axis.factor == 1 and regions is None:
@@ -118,12 +118,6 @@ def resize(
     if y.dtype is not x.dtype:  # The standard is silent, and onnxruntime rounds only when it antialiases.
         y = clamp(rint(y) if method.antialias else y, x.dtype.lowest, x.dtype.highest)
     return y.as_type(x.type)
-
-
-def _as_float(x: Tensor) -> Tensor:
-    if x.type is STRING:
-        raise InvalidGraph("strings cannot be interpolated")
-    return x if x.dtype.is_float else x.as_type(FLOAT64 if x.dtype.bits > 16 else FLOAT32)
 
 
 def _by_scales(x: Tensor, chosen: Sequence[int], scales: Tensor, site: Site) -> Iterator[_Axis]:

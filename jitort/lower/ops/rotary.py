@@ -7,7 +7,8 @@ from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Complaint, Expr, as_index, check, when
 from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Size
-from jitort.lower.ops.attention_core import merge_heads, require_shape, split_heads
+from jitort.lower.ops.attention_core import merge_heads, split_heads
+from jitort.lower.ops.operands import require_shape
 from jitort.lower.registry import lowering
 from jitort.lower.tensor import Tensor, compute
 from jitort.lower.views import concatenate
@@ -25,7 +26,7 @@ def rotary_embedding(
     num_heads: Size = 0,
 ) -> Tensor:
     heads = split_heads(x, num_heads) if x.rank == 3 else x
-    require_shape(heads, "input", None, None, None, None)
+    require_shape(heads, "the input", None, None, None, None)
     batch, _, length, features = heads.shape
     if positions is not None:
         cos, sin = (rows_at(table, positions.broadcast_to((batch, length))) for table in (cos, sin))
@@ -38,7 +39,7 @@ def rotary_embedding(
 
 def rows_at(table: Tensor, positions: Tensor) -> Tensor:
     """For each token, the row of a table of sines or cosines that belongs to its position."""
-    require_shape(table, "rotary cache", None, None)
+    require_shape(table, "the rotary cache", None, None)
     complaint = Complaint("a position is out of range for the rotary cache")
 
     def element(b: Size, i: Size, f: Size) -> Expr:

@@ -5,17 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from jitort.ir import sizes
-from jitort.ir.dtypes import FLOAT32, FLOAT64
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Expr, all_of, apply, as_expr, clamp, inside, minimum, rint, when, where
 from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Shape, Size
 from jitort.lower.contraction import contract
-from jitort.lower.interpolation import LINEAR, Taps, cubic, weighted, whole
+from jitort.lower.interpolation import LINEAR, Taps, as_float, cubic, weighted, whole
 from jitort.lower.known import known_sizes
+from jitort.lower.ops.operands import require_shape
 from jitort.lower.registry import Site, lowering, on_host
 from jitort.lower.tensor import Tensor, compute, compute_parts, full, reduction, valid_shape
-from jitort.lower.views import require_shape
 from jitort.lower.windows import Window
 
 _FILTERS = {"nearest": None, "linear": LINEAR, "bilinear": LINEAR, "cubic": cubic(), "bicubic": cubic()}
@@ -31,7 +30,7 @@ def grid_sample(
         raise InvalidGraph(f"there is no sampling in the mode {mode!r} with the padding {padding_mode!r}")
     require(x.rank == grid.rank > 2, "a grid of shape {} does not suit the shape {}", grid.shape, x.shape)
     extents, points, kind = x.shape[2:], grid.shape[1:-1], _FILTERS[mode]
-    require_shape(grid, (x.shape[0], *points, len(extents)), "the grid")
+    require_shape(grid, "the grid", x.shape[0], *points, len(extents))
 
     def taps_along(axis: int, extent: Size) -> Taps:
         unit = grid.pick(-1, len(extents) - 1 - axis) + 1
@@ -43,7 +42,7 @@ def grid_sample(
         return Taps(_brought_inside(taps.places, extent, padding_mode, align_corners), taps.weights).stored()
 
     taps = [taps_along(axis, extent) for axis, extent in enumerate(extents)]
-    image = x if x.dtype.is_float or kind is None else x.as_type(FLOAT64 if x.dtype.bits > 16 else FLOAT32)
+    image = x if kind is None else as_float(x)
     return reduction(
         "add",
         (*x.shape[:2], *points),
@@ -68,7 +67,7 @@ def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tenso
     shape = valid_shape(known_sizes(size))
     require(len(shape) in (4, 5), "the size {} must have four or five dimensions", shape, error=InvalidArgument)
     extents, rank = shape[2:], len(shape) - 2
-    require_shape(theta, (shape[0], rank, rank + 1), "theta")
+    require_shape(theta, "theta", shape[0], rank, rank + 1)
 
     def element(batch: Shape, point: Shape, row: Shape) -> Expr:
         total = theta[*batch, *row, rank]
@@ -97,7 +96,7 @@ def deform_conv(
     message = "weights of shape {} do not suit the shape {} in these groups", w.shape, x.shape
     require(x.rank == w.rank > 2 and group > 0 and offset_group > 0, *message)
     (batch, channels), (maps, depth), window = x.shape[:2], w.shape[:2], Window.over(x.shape[2:], w.shape[2:], **how)
-    require_shape(w, (maps, depth, *(kernel_shape or window.kernel)), "the weights")
+    require_shape(w, "the weights", maps, depth, *(kernel_shape or window.kernel))
     for misfit in channels - depth * group, maps % group, channels % offset_group:
         require_equal(misfit, 0, *message)
     samples = _deformed_samples(x, offset, mask, window, offset_group)
@@ -117,7 +116,7 @@ def _deformed_samples(x: Tensor, offset: Tensor, mask: Tensor | None, window: Wi
     """What each window sees, by batch, position, cell of the kernel and channel."""
     (batch, channels), extents, cells = x.shape[:2], x.shape[2:], sizes.product(window.kernel)
     rank, each, points = len(extents), channels // groups, (batch, *window.outputs, cells, groups)
-    require_shape(offset, (batch, groups * cells * rank, *window.outputs), "the offsets")
+    require_shape(offset, "the offsets", batch, groups * cells * rank, *window.outputs)
 
     def positions(axis: int) -> Tensor:
         def element(*i: Size) -> Expr:
@@ -135,7 +134,7 @@ def _deformed_samples(x: Tensor, offset: Tensor, mask: Tensor | None, window: Wi
         lambda i, k: weighted(lambda place: x[i[0], i[-2] * each + i[-1], *place], extents, taps, i[:-1], k),
     )
     if mask is not None:
-        require_shape(mask, (batch, groups * cells, *window.outputs), "the mask")
+        require_shape(mask, "the mask", batch, groups * cells, *window.outputs)
         samples *= compute(points, lambda *i: mask[i[0], i[-1] * cells + i[-2], *i[1:-2]]).unsqueeze(-1)
     return samples.reshape(*points[:-1], channels)
 
@@ -147,7 +146,7 @@ def col2im(x: Tensor, image_shape: Tensor, block_shape: Tensor, **how: Any) -> T
     require(x.rank == 3, "the columns must have three dimensions, and have the shape {}", x.shape)
     cells = sizes.product(window.kernel)
     channels = x.shape[1] // cells
-    require_shape(x, (x.shape[0], channels * cells, sizes.product(window.outputs)), "the columns")
+    require_shape(x, "the columns", x.shape[0], channels * cells, sizes.product(window.outputs))
 
     def contribution(i: Shape, tap: Shape) -> Expr:
         starts = [at - first for at, first in zip(i[2:], window.unpadded_source((0,) * len(tap), tap))]

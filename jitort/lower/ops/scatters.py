@@ -11,10 +11,10 @@ from jitort.ir.expr import Complaint, Expr, apply, as_expr, as_index, check, che
 from jitort.ir.guards import pin, require
 from jitort.ir.sizes import Shape, Size
 from jitort.lower.ops.gathers import coordinates, require_within
+from jitort.lower.ops.operands import require_shape
 from jitort.lower.procedure import Procedure
 from jitort.lower.registry import lowering
 from jitort.lower.tensor import Tensor, compute_parts, full
-from jitort.lower.views import require_shape
 
 _LOGICAL = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 
@@ -23,7 +23,7 @@ _LOGICAL = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
     axis = x.axis(axis)
     require_within(x, indices, axis)
-    require_shape(updates, indices.shape, "the updates")
+    require_shape(updates, "the updates", *indices.shape)
     scatter = _Scatter(indices.shape, lambda i: (*i[:axis], checked(indices[i], x.shape[axis]), *i[axis + 1 :]))
     return scatter.reduce(x, updates, reduction)
 
@@ -33,7 +33,7 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
     message = "indices of shape {} do not fit data of shape {}", indices.shape, x.shape
     require(indices.rank > 0 and pin(indices.shape[-1]) <= x.rank, *message, error=InvalidArgument)
     rows, depth = indices.shape[:-1], pin(indices.shape[-1])
-    require_shape(updates, rows + x.shape[depth:], "the updates")
+    require_shape(updates, "the updates", *rows, *x.shape[depth:])
     return _Scatter(rows, lambda i: coordinates(indices, i, x.shape[:depth])).reduce(x, updates, reduction)
 
 
@@ -87,7 +87,7 @@ def tensor_scatter(
             f"the axis cannot be 0 and the mode must be linear or circular: they are {axis} and {mode!r}"
         )
     (before, room, after), length = cache.around(axis), update.shape[update.axis(axis)]
-    require_shape(update, (*before, length, *after), "the updates")
+    require_shape(update, "the updates", *before, length, *after)
     require(length <= room, "an update of shape {} does not fit a cache of shape {}", update.shape, cache.shape)
     firsts = full(before[:1], 0, INT64) if starts is None else starts.reshape(before[0])
     complaint = Complaint("a write index is out of range for the cache")

@@ -51,7 +51,10 @@ def reshape(x: Tensor, shape: Sizes, *, allowzero: int = 0, **_: Any) -> Tensor:
     for axis in inferred:
         mine, others = list(x.shape), []
         for extent in extents[:axis] + extents[axis + 1 :]:  # What both shapes have cancels, even if it is zero.
-            mine.remove(extent) if extent in mine else others.append(extent)
+            if extent in mine:
+                mine.remove(extent)
+            else:
+                others.append(extent)
         require(sizes.product(others) > 0, *message)
         extents[axis] = sizes.product(mine) // sizes.product(others)
     return x.reshape(*extents)

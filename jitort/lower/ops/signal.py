@@ -12,10 +12,11 @@ from jitort.ir.guards import pin, require
 from jitort.ir.sizes import Size
 from jitort.lower.known import Sizes, known_size
 from jitort.lower.ops.generators import type_of_code
+from jitort.lower.ops.operands import require_shape, scalar
 from jitort.lower.procedure import Array, Procedure
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, compute, valid_shape
-from jitort.lower.views import padded, require_shape, scalar
+from jitort.lower.views import padded
 
 
 @lowering("DFT", since=17)
@@ -60,7 +61,7 @@ def stft(
     shape = batch, (total - length) // step + 1, length, 2
     frames = compute(shape, lambda n, frame, i, part: samples[n, frame * step + i, part])
     if window is not None:
-        require_shape(window, (length,), "the window")
+        require_shape(window, "the window", length)
         frames *= window.as_type(FLOAT64).unsqueeze(1)
     return _transform(frames, False).slice(-2, 0, length // 2 + 1 if onesided else length).as_type(signal.type)
 

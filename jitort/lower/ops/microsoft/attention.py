@@ -12,15 +12,8 @@ from jitort.ir.sizes import Size
 from jitort.ir.target import Target
 from jitort.lower.contraction import matmul
 from jitort.lower.ops import rotary
-from jitort.lower.ops.attention_core import (
-    Attended,
-    appended,
-    attend,
-    merge_heads,
-    require_shape,
-    require_together,
-    split_heads,
-)
+from jitort.lower.ops.attention_core import Attended, appended, attend, merge_heads, split_heads
+from jitort.lower.ops.operands import require_shape, require_together
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, compute
 from jitort.lower.views import concatenate
@@ -39,7 +32,7 @@ def attention(
     site: Site,
     **attributes: Any,
 ) -> list[Tensor]:
-    require_shape(weights, "weight", None, None)
+    require_shape(weights, "the weight", None, None)
     projected = matmul(site.target, x, weights)
     projected = projected if bias is None else projected + bias
     return self_attention(site.target, projected, mask, past, attention_bias, **attributes)
@@ -65,7 +58,7 @@ def self_attention(
     widths: list[Size] = [*qkv_hidden_sizes] if qkv_hidden_sizes else [projected.shape[-1] // 3] * 3
     q, k, v = (split_heads(part, num_heads) for part in _thirds(projected, widths))
     if past is not None:
-        require_shape(past, "past", 2, None, None, None, None)
+        require_shape(past, "the past", 2, None, None, None, None)
         k, v = appended(past.pick(0, 0), k), appended(past.pick(0, 1), v)
     earlier = k.shape[2] - q.shape[2]
     y = merge_heads(_masked_attention(target, q, k, v, mask, attention_bias, earlier, **attributes).output)
@@ -100,7 +93,7 @@ def multi_head_attention(
     else:
         q, k, v = (x if x.rank == 4 else split_heads(x, num_heads) for x in (q, k, v))
     if bias is not None:
-        require_shape(bias, "bias", None)
+        require_shape(bias, "the bias", None)
         parts = _thirds(bias, [num_heads * x.shape[3] for x in (q, k, v)])
         q_bias, k_bias, v_bias = (part.reshape(num_heads, 1, part.size // num_heads) for part in parts)
         q, k, v = (q + q_bias, k, v) if projected_before else (q + q_bias, k + k_bias, v + v_bias)
@@ -118,7 +111,7 @@ def _thirds(x: Tensor, widths: list[Size]) -> list[Tensor]:
 
 
 def _unpacked(packed: Tensor, heads: int, count: int) -> list[Tensor]:
-    require_shape(packed, "packed input", None, None, heads, count, None)
+    require_shape(packed, "the packed input", None, None, heads, count, None)
     return [packed.pick(3, n).transpose(0, 2, 1, 3) for n in range(count)]
 
 
@@ -157,7 +150,7 @@ def _unpadded(mask: Tensor, batch: Size, queries: Size, keys: Size) -> Tensor:
         raise errors.NotImplemented(f"a padding mask of rank {mask.rank} is not supported")
     has_starts = not equal(mask.size, batch) and not equal(mask.size, 3 * batch + 2)  # The latter's rest is for GPUs.
     if has_starts:
-        require_shape(mask, "mask of ends and starts", 2 * batch)
+        require_shape(mask, "the mask of ends and starts", 2 * batch)
 
     def element(b: Size, _head: Size, _query: Size, j: Size) -> Expr:
         before_end = as_expr(j, mask.dtype) < mask[b]

@@ -15,7 +15,7 @@ from jitort.ir.sizes import Shape, Size, ceil_div
 from jitort.lower import folding
 from jitort.lower.contraction import matmul
 from jitort.lower.contraction.blocks import BlockWeights, block_product
-from jitort.lower.ops.attention_core import require_shape
+from jitort.lower.ops.operands import plus, require_shape
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Constant, Tensor, compute, compute_parts, full
 
@@ -51,7 +51,7 @@ def mat_mul_n_bits(
         y = block_product(site.target, a, weights, round_activations=accuracy_level == _INT8_ACCURACY)
     else:
         y = matmul(site.target, a, _weight_matrix(b, scales, zero_points, groups, K, N, block_size, bits))
-    return y if bias is None else y + bias.broadcast_to(y.shape)
+    return plus(y, bias)
 
 
 def _block_weights(
@@ -138,7 +138,7 @@ def _weight_table(
     blocks = (*shape[:axis], ceil_div(shape[axis], block), *shape[axis + 1 :])
     scales = scales.broadcast_to(blocks)
     if zero_points is not None:
-        require_shape(zero_points, "zero point", *blocks[:-1], ceil_div(blocks[-1] * bits, 8))
+        require_shape(zero_points, "the zero point", *blocks[:-1], ceil_div(blocks[-1] * bits, 8))
 
     def element(*i: Size) -> Expr:
         at = (*i[:axis], i[axis] // block, *i[axis + 1 :])

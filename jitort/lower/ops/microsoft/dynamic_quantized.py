@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from jitort.ir.dtypes import FLOAT32
-from jitort.lower.ops.attention_core import require_shape
 from jitort.lower.ops.microsoft.attention import self_attention
-from jitort.lower.ops.quantization import dynamic_quantize_linear, matmul_integer
+from jitort.lower.ops.operands import plus, require_shape
+from jitort.lower.ops.quantization import dynamic_quantize_linear
+from jitort.lower.ops.quantized_products import matmul_integer
 from jitort.lower.ops.recurrent import Layer, Projection, lstm_core
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor
@@ -26,7 +27,7 @@ def mat_mul_integer_to_float(
     site: Site,
 ) -> Tensor:
     y = matmul_integer(a, b, a_zero_point, b_zero_point, site=site).as_type(FLOAT32) * (a_scale * b_scale)
-    return y if bias is None else y + bias.broadcast_to(y.shape)
+    return plus(y, bias)
 
 
 @lowering("com.microsoft.DynamicQuantizeMatMul")
@@ -76,13 +77,12 @@ def dynamic_quantize_lstm(
     **attributes: Any,
 ) -> list[Tensor]:
     """Unlike LSTM's, its weights have the gates along their last axis."""
-    require_shape(r, "recurrence weight", None, None, None)
-    layer = Layer(**{"hidden_size": r.shape[1], **attributes})
-    layer.check_weights(x, w.move_axis(1, 2), r.move_axis(1, 2), 4)
+    require_shape(r, "the recurrence weight", None, None, None)
+    layer = Layer.for_weights(x, w.move_axis(1, 2), r.move_axis(1, 2), 4, attributes)
 
     def times(*weights: Tensor) -> Projection:
         for part in weights:
-            require_shape(part, "weight, scale or zero point", layer.directions, *[None] * (part.rank - 1))
+            require_shape(part, "the weight, scale or zero point", layer.directions, *[None] * (part.rank - 1))
         return lambda d, rows: dynamic_quantize_mat_mul(rows, *[part.pick(0, d) for part in weights], site=site)
 
     from_input, from_state = times(w, w_scale, w_zero_point), times(r, r_scale, r_zero_point)

@@ -13,6 +13,7 @@ from jitort.lower.ops import activations
 from jitort.lower.ops.activations import gelu, swish
 from jitort.lower.ops.convolution import conv
 from jitort.lower.ops.elementwise import clip
+from jitort.lower.ops.operands import plus
 from jitort.lower.ops.products import gemm
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor
@@ -38,12 +39,12 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {  # ea
 
 @lowering("com.microsoft.Gelu", "com.microsoft.BiasGelu")
 def bias_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return gelu(_plus(x, bias))
+    return gelu(plus(x, bias))
 
 
 @lowering("com.microsoft.FastGelu")
 def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return gelu(_plus(x, bias), approximate="tanh")
+    return gelu(plus(x, bias), approximate="tanh")
 
 
 @lowering("com.microsoft.QuickGelu")
@@ -53,7 +54,7 @@ def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
 
 @lowering("com.microsoft.BiasSplitGelu")
 def bias_split_gelu(x: Tensor, bias: Tensor) -> Tensor:
-    x, half = _plus(x, bias), x.shape[-1] // 2
+    x, half = plus(x, bias), x.shape[-1] // 2
     require_equal(2 * half, x.shape[-1], "the last axis of the shape {} cannot be halved", x.shape)
     return x.slice(-1, 0, half) * gelu(x.slice(-1, half, half))
 
@@ -100,11 +101,7 @@ def fused_conv(
     **attributes: Any,
 ) -> Tensor:
     function, names = _activation(activation)
-    return function(_plus(conv(x, w, b, site=site, **attributes), residual), **dict(zip(names, activation_params)))
-
-
-def _plus(x: Tensor, addend: Tensor | None) -> Tensor:
-    return x if addend is None else x + addend.broadcast_to(x.shape)
+    return function(plus(conv(x, w, b, site=site, **attributes), residual), **dict(zip(names, activation_params)))
 
 
 def _activation(name: str) -> tuple[Callable[..., Tensor], tuple[str, ...]]:

@@ -11,9 +11,11 @@ from jitort.ir.expr import Complaint, Expr, Scalar, all_of, as_expr, as_index, c
 from jitort.ir.guards import equal, require
 from jitort.ir.sizes import Size, greatest
 from jitort.lower.known import known_size
-from jitort.lower.ops.attention_core import attend, hide, merge_heads, require_shape, require_together, split_heads
-from jitort.lower.ops.normalization import rms_normalization, softmax
+from jitort.lower.ops.attention_core import attend, hide, merge_heads, split_heads
+from jitort.lower.ops.normalization import rms_normalization
+from jitort.lower.ops.operands import require_shape, require_together
 from jitort.lower.ops.rotary import rotate, rows_at
+from jitort.lower.ops.softmax import softmax
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, compute, full, valid_shape
 from jitort.lower.views import concatenate
@@ -69,8 +71,8 @@ def group_query_attention(
     require(total >= length, "total_sequence_length is {}, with {} new tokens", total, length, error=InvalidArgument)
     ends = last_positions.reshape(batch).as_type(INT64) + 1
     is_borrowed = not equal(k.shape[2], length)  # A layer may use another's cache, and add nothing to it.
-    require_shape(k, "key", batch, kv_num_heads, 0 if is_borrowed else length, q.shape[3])
-    require_shape(v, "value", *k.shape)
+    require_shape(k, "the key", batch, kv_num_heads, 0 if is_borrowed else length, q.shape[3])
+    require_shape(v, "the value", *k.shape)
     starts = _starts(ends, query_lengths, length, cached - length * is_borrowed, total)
     positions = compute((batch, length), lambda b, i: starts[b] + i)
 
@@ -153,7 +155,7 @@ def _updated(past: Tensor | None, new: Tensor, starts: Tensor, total: Size) -> T
 
     if past is None:
         return compute(valid_shape((batch, heads, total, features)), recent).stored()
-    require_shape(past, "cache", batch, heads, None, features)
+    require_shape(past, "the cache", batch, heads, None, features)
     cached, vacancy = past.shape[2], past.vacancy if length != 0 else None
     if vacancy and vacancy.can_append(2) and equal(total, cached + length):
         ragged = Complaint("a batch entry's new tokens do not start at the cache's end", NeedsCopy)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from jitort.ir.dtypes import FLOAT32, INT32
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.expr import sqrt, where
+from jitort.ir.expr import where
 from jitort.ir.guards import require
-from jitort.lower.ops.attention_core import require_shape, require_together
 from jitort.lower.ops.gathers import gather
-from jitort.lower.ops.normalization import layer_normalization, rms_normalization
+from jitort.lower.ops.normalization import inverse_rms, layer_normalization, rms_normalization
+from jitort.lower.ops.operands import plus, require_shape, require_together
 from jitort.lower.ops.quantization import dequantize_linear
 from jitort.lower.registry import lowering
 from jitort.lower.tensor import Tensor, full
@@ -21,8 +21,7 @@ def simplified_layer_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> list[Tensor]:
     """It is in the standard's domain, and in none of its operator sets."""
-    inverse = 1 / sqrt((x * x).mean(range(x.axis(axis), x.rank), keepdims=True) + epsilon)
-    return [rms_normalization(x, scale, axis=axis, epsilon=epsilon), inverse.as_type(FLOAT32)]
+    return [rms_normalization(x, scale, axis=axis, epsilon=epsilon), inverse_rms(x, axis, epsilon).as_type(FLOAT32)]
 
 
 @lowering("com.microsoft.SkipLayerNormalization")
@@ -35,7 +34,7 @@ def skip_layer_normalization(
     *,
     epsilon: float = _EPSILON,
 ) -> list[Tensor]:
-    total = _skip_sum(x, skip, bias)
+    total = plus(plus(x, skip), bias)
     return [*layer_normalization(total, gamma, beta, epsilon=epsilon), total]
 
 
@@ -43,14 +42,9 @@ def skip_layer_normalization(
 def skip_simplified_layer_normalization(
     x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = _EPSILON
 ) -> list[Tensor]:
-    total = _skip_sum(x, skip, bias)
+    total = plus(plus(x, skip), bias)
     y, inverse = simplified_layer_normalization(total, gamma, epsilon=epsilon)
     return [y, full(inverse.shape, 0, FLOAT32).as_type(FLOAT32), inverse, total]
-
-
-def _skip_sum(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
-    total = x + skip.broadcast_to(x.shape)
-    return total if bias is None else total + bias.broadcast_to(x.shape)
 
 
 @lowering("com.microsoft.EmbedLayerNormalization")

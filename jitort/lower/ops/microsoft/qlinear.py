@@ -10,9 +10,11 @@ from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import where
 from jitort.ir.guards import require
 from jitort.lower.ops.activations import leaky_relu, sigmoid
-from jitort.lower.ops.normalization import flattening_softmax, softmax
+from jitort.lower.ops.operands import plus
 from jitort.lower.ops.pooling import average_pool, global_average_pool
-from jitort.lower.ops.quantization import dequantize_linear, matmul_integer, qlinear_conv, quantize_linear, quantized
+from jitort.lower.ops.quantization import dequantize_linear, quantize_linear, quantized
+from jitort.lower.ops.quantized_products import matmul_integer, qlinear_conv
+from jitort.lower.ops.softmax import flattening_softmax, softmax
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor
 from jitort.lower.views import concatenate
@@ -126,7 +128,7 @@ def quantized_gemm(
     )
     left, right = a.transpose(1, 0) if transA else a, b.transpose(1, 0) if transB else b
     sums = matmul_integer(left, right, a_zero_point, b_zero_point, site=site)
-    sums = (sums if c is None else sums + c.broadcast_to(sums.shape)).as_type(FLOAT32)
+    sums = plus(sums, c).as_type(FLOAT32)
     factor = a_scale.reshape() * b_scale * alpha
     if y_scale is None:
         return sums * factor

@@ -12,6 +12,7 @@ from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import as_expr, as_index, exp, log, sqrt, where
 from jitort.ir.guards import require, require_equal
 from jitort.lower.contraction import matmul
+from jitort.lower.ops.activations import sigmoid
 from jitort.lower.registry import Site
 from jitort.lower.tensor import Tensor, compute, from_array, reduction
 
@@ -77,7 +78,7 @@ def transformed(scores: Tensor, transform: str) -> Tensor:
     if transform == "NONE" or scores.shape[1] == 1:
         return scores
     if transform == "LOGISTIC":
-        return logistic(scores)
+        return sigmoid(scores)
     weights = exp(scores - scores.max(1, keepdims=True))
     if transform == "SOFTMAX_ZERO":
         weights = where(abs(scores) > 1e-7, weights, scores * weights)
@@ -89,10 +90,6 @@ def both_classes(score: Tensor, transform: str, is_probability: bool) -> Tensor:
     total = 1 if is_probability and transform != "LOGISTIC" else 0
     pair = compute((*score.shape, 2), lambda row, column: where(column >= 1, score[row], total - score[row]))
     return pair if transform in ("SOFTMAX", "SOFTMAX_ZERO") else transformed(pair, transform)
-
-
-def logistic(x: Tensor) -> Tensor:
-    return 1 / (1 + exp(-x))
 
 
 def _probit(p: Tensor) -> Tensor:

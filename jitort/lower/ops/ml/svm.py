@@ -10,6 +10,7 @@ from jitort.ir.dtypes import FLOAT32, FLOAT64, INT64
 from jitort.ir.errors import InvalidGraph
 from jitort.ir.expr import Expr, all_of, as_expr, as_index, clamp, exp, libm, maximum, tanh, where
 from jitort.ir.sizes import Size
+from jitort.lower.ops.activations import sigmoid
 from jitort.lower.ops.ml.scores import (
     as_rows,
     best_column,
@@ -18,7 +19,6 @@ from jitort.lower.ops.ml.scores import (
     class_labels,
     dot_products,
     floats,
-    logistic,
     transformed,
     vectors_for,
 )
@@ -90,7 +90,7 @@ def svm_classifier(
     )
     label = chosen(labels, best_column(_contests((decisions > 0).as_type(INT64), classes).sum(2)))
     if prob_a:
-        odds = logistic(-(decisions * floats(prob_a) + floats(prob_b)))
+        odds = sigmoid(-(decisions * floats(prob_a) + floats(prob_b)))
         contests = _contests(clamp(odds, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY), classes)
         return label, transformed(_coupled(contests, classes), post_transform)
     if classes == 2:
