@@ -364,11 +364,6 @@ def test_context_dependent_function_gets_inferred_types(maker, code):
     assert model.graphs[0].nodes[-1].attributes["to"] == code
 
 
-def test_bernoulli_gives_one_below_the_probability():
-    draw, test, _ = read(parse(f"{X_TO_Y} {{ y = Bernoulli(x) }}"), lacking={"Bernoulli"}).graphs[0].nodes
-    assert (test.operator, test.inputs) == ("Less", (draw.outputs[0], "x"))
-
-
 def test_sequence_map_keeps_what_its_body_captures():
     proto = parse("""(seq(float[2]) s, float[2] input_sequence) => (seq(float[2]) y) {
         y = SequenceMap(s) <body = b (float[2] item) => (float[2] r) { r = Add(item, input_sequence) }> }""")

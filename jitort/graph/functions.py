@@ -108,16 +108,7 @@ def standard_function(
     else:
         return None
     function = FunctionProto.FromString(body)
-    if definition.name == "Bernoulli":
-        _correct_bernoulli(function)
     return function if function.node else None
-
-
-def _correct_bernoulli(function: FunctionProto) -> None:
-    """onnx's body tests `random > p`, which gives 1 with probability 1 - p. The operator's text says p."""
-    for node in function.node:
-        if node.op_type == "Greater" and node.input[1] == function.input[0]:
-            node.op_type = "Less"
 
 
 def _stand_in(name: str, attribute: AttributeProto) -> AttributeProto:
