@@ -43,9 +43,7 @@ class Window:
         rank, kernel = len(extents), tuple(kernel)
         require(len(kernel) == rank, "a kernel of shape {} does not suit the spatial dimensions {}", kernel, extents)
         strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
-        if auto_pad not in ("", "NOTSET", "VALID", *_SAME):
-            raise InvalidGraph(f"{auto_pad!r} is not a value of auto_pad")
-        pads = per_axis("pads", pads if auto_pad in ("", "NOTSET") else None, 2 * rank, 0)
+        pads = stated_pads(pads, auto_pad, rank)
 
         before: list[Size] = list(pads[:rank])
         after: list[Size] = list(pads[rank:])
@@ -88,6 +86,13 @@ class Window:
         extents = x.shape[x.rank - len(last) :]
         after = [greatest(declared, i + 1 - extent) for declared, i, extent in zip(self.after, last, extents)]
         return padded(x, self.before, after, value) if any(width != 0 for width in (*self.before, *after)) else x
+
+
+def stated_pads(pads: Sequence[int] | None, auto_pad: str, rank: int) -> tuple[int, ...]:
+    """The widths before each axis, and then those after. They are zero if `auto_pad` decides."""
+    if auto_pad not in ("", "NOTSET", "VALID", *_SAME):
+        raise InvalidGraph(f"{auto_pad!r} is not a value of auto_pad")
+    return per_axis("pads", pads if auto_pad in ("", "NOTSET") else None, 2 * rank, 0)
 
 
 def per_axis(name: str, values: Sequence[int] | None, count: int, smallest: int) -> tuple[int, ...]:

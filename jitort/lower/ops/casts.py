@@ -11,15 +11,22 @@ from jitort.lower.registry import OnHost, lowering
 from jitort.lower.tensor import Tensor
 
 
-def type_with_code(code: int) -> DType:
+def _type_with_code(code: int) -> DType:
     if code not in dtypes.BY_CODE:
         raise errors.NotImplemented(f"the element type {code} is not supported")
     return dtypes.BY_CODE[code]
 
 
+def numeric_type(code: int) -> DType:
+    """For a result that is computed. A number is no string until Cast has spelled it out."""
+    if code not in dtypes.BY_CODE or code == STRING.code:
+        raise InvalidGraph(f"{code} is not the code of a numeric type")
+    return dtypes.BY_CODE[code]
+
+
 @lowering("Cast", since=6)
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    dtype = type_with_code(to)
+    dtype = _type_with_code(to)
     if dtype is x.type:
         return x
     if STRING in (dtype, x.type):
@@ -37,7 +44,7 @@ def cast_like(x: Tensor, target: Tensor, *, saturate: int = 1, round_mode: str =
 
 @lowering("BitCast", since=26)
 def bit_cast(x: Tensor, *, to: int) -> Tensor:
-    old, new = x.type, type_with_code(to)
+    old, new = x.type, _type_with_code(to)
     widths = {8 if dtype is BOOL else dtype.bits for dtype in (old, new)}
     if len(widths) > 1 or STRING in (old, new):
         raise InvalidGraph(f"the bits of {old} cannot be read as {new}")

@@ -14,7 +14,7 @@ from jitort.lower.contraction.winograd import as_winograd
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Computed, Tensor, compute, compute_parts, reduction, valid_shape
 from jitort.lower.views import padded
-from jitort.lower.windows import Window
+from jitort.lower.windows import Window, per_axis, stated_pads
 
 _MISMATCH = "the input's shape {} does not fit the weights' shape {} in {} groups"
 
@@ -34,13 +34,20 @@ def conv(
     require(x.rank == w.rank > 2 and group > 0, _MISMATCH, *details)
     require_equal(x.shape[1], w.shape[1] * group, _MISMATCH, *details)
     require_equal(w.shape[0] % group, 0, _MISMATCH, *details)
-    for own, stated in zip(w.shape[2:], kernel_shape or ()):
-        require_equal(own, stated, f"the weights' shape {{}} does not have the kernel_shape {kernel_shape}", w.shape)
+    _require_kernel(w, kernel_shape)
     window = Window.over(x.shape[2:], [pin(extent) for extent in w.shape[2:]], **geometry)
     if group > 1 and w.shape[1] == 1:
         x = _channels_last(x)
     y = as_winograd(x, w, window, site.target) if group == 1 else None
     return _biased(_correlate(site, window.pad(x), w, window, group) if y is None else y, b)
+
+
+def _require_kernel(w: Tensor, kernel_shape: list[int] | None) -> None:
+    if kernel_shape:
+        message = f"the weights' shape {{}} does not have the kernel_shape {kernel_shape}"
+        require(len(kernel_shape) == w.rank - 2, message, w.shape)
+        for own, stated in zip(w.shape[2:], kernel_shape):
+            require_equal(own, stated, message, w.shape)
 
 
 def _channels_last(x: Tensor) -> Tensor:
@@ -110,15 +117,15 @@ def conv_transpose(
     require(x.rank == w.rank > 2 and group > 0, _MISMATCH, *details)
     require_equal(x.shape[1], w.shape[0], _MISMATCH, *details)
     require_equal(w.shape[0] % group, 0, _MISMATCH, *details)
+    _require_kernel(w, kernel_shape)
     rank, extents = x.rank - 2, x.shape[2:]
-    steps, spacing = tuple(strides or [1] * rank), dilations or [1] * rank
-    require(len(steps) == len(spacing) == rank and min(*steps, *spacing) > 0, "the strides or dilations are wrong")
+    steps, spacing = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
     spans = [(pin(taps) - 1) * gap + 1 for taps, gap in zip(w.shape[2:], spacing)]
     natural = [
         (extent - 1) * step + span + extra
-        for extent, step, span, extra in zip(extents, steps, spans, output_padding or [0] * rank, strict=True)
+        for extent, step, span, extra in zip(extents, steps, spans, per_axis("output_padding", output_padding, rank, 0))
     ]
-    starts, outputs = _crop(natural, extents, steps, auto_pad, pads, output_shape)
+    starts, outputs = _crop(natural, extents, steps, auto_pad, stated_pads(pads, auto_pad, rank), output_shape)
 
     taps = tuple(-(-span // step) for span, step in zip(spans, steps))
     cells = tuple(sizes.ceil_div(start + output, step) for start, output, step in zip(starts, outputs, steps))
@@ -165,7 +172,7 @@ def _crop(
     extents: Shape,
     steps: tuple[int, ...],
     auto_pad: str,
-    pads: list[int] | None,
+    pads: tuple[int, ...],
     output_shape: list[int] | None,
 ) -> tuple[Shape, Shape]:
     """Where the output starts within the uncropped result, and how large it is."""
@@ -174,6 +181,5 @@ def _crop(
         outputs = tuple(output_shape[-rank:] if output_shape else (n * step for n, step in zip(extents, steps)))
         excess = [sizes.greatest(whole - wanted, 0) for whole, wanted in zip(natural, outputs, strict=True)]
         return tuple(cut // 2 if auto_pad == "SAME_UPPER" else cut - cut // 2 for cut in excess), valid_shape(outputs)
-    pads = pads if pads and auto_pad != "VALID" else [0] * 2 * rank
     outputs = tuple(whole - low - high for whole, low, high in zip(natural, pads[:rank], pads[rank:], strict=True))
-    return tuple(pads[:rank]), valid_shape(outputs)
+    return pads[:rank], valid_shape(outputs)

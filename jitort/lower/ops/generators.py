@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from jitort.ir import dtypes
-from jitort.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
-from jitort.ir.errors import InvalidArgument, InvalidGraph
+from jitort.ir.dtypes import FLOAT32, FLOAT64, INT64
+from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Complaint, all_of, ceil, check, maximum
 from jitort.ir.guards import pin, require
 from jitort.ir.sizes import ceil_div, greatest
 from jitort.lower.known import known_size, known_sizes
+from jitort.lower.ops.casts import numeric_type
 from jitort.lower.ops.operands import scalar
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import MOST_ELEMENTS, Tensor, compute, from_array, full, valid_shape
@@ -45,10 +45,4 @@ def _float_range(start: Tensor, limit: Tensor, delta: Tensor, site: Site) -> Ten
 def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
     require(x.rank == 2, "the shape {} is not that of a matrix", x.shape, error=InvalidArgument)
     ones = compute(x.shape, lambda row, column: all_of(column >= row + k, column <= row + k))
-    return ones.as_type(x.type if dtype is None else type_of_code(dtype))
-
-
-def type_of_code(code: int) -> DType:
-    if code not in dtypes.BY_CODE:
-        raise InvalidGraph(f"{code} is not the code of an element type")
-    return dtypes.BY_CODE[code]
+    return ones.as_type(numeric_type(x.type.code if dtype is None else dtype))

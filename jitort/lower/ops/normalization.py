@@ -8,7 +8,7 @@ from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import exp, fma, lift, log, sqrt, where
 from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Size, divisors_of, free, variable
-from jitort.lower.ops.casts import type_with_code
+from jitort.lower.ops.casts import numeric_type
 from jitort.lower.ops.elementwise import power
 from jitort.lower.ops.operands import axes_from, require_shape
 from jitort.lower.registry import Site, lowering
@@ -49,7 +49,7 @@ def layer_normalization(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result, the mean, and the reciprocal of the standard deviation."""
     mean, deviation, variance = _moments(x, axes_from(x, axis))
-    inverse, stash = 1 / sqrt(variance + epsilon), type_with_code(stash_type)
+    inverse, stash = 1 / sqrt(variance + epsilon), numeric_type(stash_type)
     return _scaled(deviation * inverse, scale, bias), mean.as_type(stash), inverse.as_type(stash)
 
 

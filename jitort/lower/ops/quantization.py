@@ -13,7 +13,7 @@ from jitort.ir.guards import equal
 from jitort.ir.sizes import ceil_div
 from jitort.ir.target import Target
 from jitort.lower import narrow
-from jitort.lower.ops.casts import cast, type_with_code
+from jitort.lower.ops.casts import cast, numeric_type
 from jitort.lower.ops.operands import require_shape
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, compute, compute_parts, full
@@ -34,7 +34,7 @@ def quantize_linear(
     saturate: int = 1,
     site: Site,
 ) -> Tensor:
-    dtype = type_with_code(output_dtype) if output_dtype else UINT8 if zero_point is None else zero_point.type
+    dtype = numeric_type(output_dtype) if output_dtype else UINT8 if zero_point is None else zero_point.type
     if zero_point is not None and zero_point.type is not dtype:
         raise InvalidGraph(f"the output is to be {dtype}, and the zero point is {zero_point.type}")
     scale = spread(scale, x, axis, block_size)
@@ -101,7 +101,7 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    dtype = type_with_code(output_dtype) if output_dtype else scale.type
+    dtype = numeric_type(output_dtype) if output_dtype else scale.type
     steps = centred(x, None if zero_point is None else spread(zero_point, x, axis, block_size))
     return (steps.as_type(dtype) * spread(scale, x, axis, block_size).as_type(dtype)).as_type(dtype)
 

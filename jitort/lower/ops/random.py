@@ -8,11 +8,12 @@ from typing import Any
 
 from jitort.ir import dtypes, sizes
 from jitort.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType
-from jitort.ir.errors import InvalidArgument, InvalidGraph
+from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Complaint, Expr, as_expr, as_index, check, const, exp, log, sqrt, where
 from jitort.ir.guards import equal, require
 from jitort.ir.sizes import Shape
 from jitort.lower.known import known_size
+from jitort.lower.ops.casts import numeric_type
 from jitort.lower.procedure import Procedure
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, compute, full, valid_shape
@@ -24,7 +25,7 @@ _GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio: SplitMix64's step
 def random_uniform(
     *, shape: Shape, dtype: int = 1, low: float = 0.0, high: float = 1.0, seed: float | None = None, site: Site
 ) -> Tensor:
-    kind = _element_type(dtype)
+    kind = numeric_type(dtype)
     return (low + (high - low) * _uniform(site, seed, valid_shape(shape), kind)).as_type(kind)
 
 
@@ -33,7 +34,7 @@ def random_normal(
     *, shape: Shape, dtype: int = 1, mean: float = 0.0, scale: float = 1.0, seed: float | None = None, site: Site
 ) -> Tensor:
     """By the method of Box and Muller."""
-    kind = _element_type(dtype)
+    kind = numeric_type(dtype)
     area, turn = (_uniform(site, seed, valid_shape(shape), kind.wide, stream) for stream in range(2))
     return (mean + scale * sqrt(-2 * log(1 - area)) * _cosine_of_half_turn(turn)).as_type(kind)
 
@@ -50,7 +51,7 @@ def random_normal_like(x: Tensor, *, dtype: int | None = None, site: Site, **att
 
 @lowering("Bernoulli", since=15, random=True)
 def bernoulli(p: Tensor, *, dtype: int | None = None, seed: float | None = None, site: Site) -> Tensor:
-    return (_uniform(site, seed, p.shape, p.dtype) < p).as_type(_element_type(dtype or p.type.code))
+    return (_uniform(site, seed, p.shape, p.dtype) < p).as_type(numeric_type(dtype or p.type.code))
 
 
 @lowering("Multinomial", since=7, random=True)
@@ -76,7 +77,7 @@ def multinomial(
             p.assign(low, where(beyond, middle + 1, low.value))
             p.assign(high, where(beyond, high.value, middle))
         p.store(samples[row, n], low.value)
-    return p.results(samples)[0].as_type(_element_type(dtype))
+    return p.results(samples)[0].as_type(numeric_type(dtype))
 
 
 @lowering("Dropout")
@@ -133,9 +134,3 @@ def _cosine_of_half_turn(fraction: Tensor) -> Tensor:
     for n in reversed(range(6 if fraction.dtype is FLOAT32 else 11)):
         result = result * angle * angle + (-1) ** n / math.factorial(2 * n + 1)
     return result * angle
-
-
-def _element_type(code: int) -> DType:
-    if code not in dtypes.BY_CODE or code == dtypes.STRING.code:
-        raise InvalidGraph(f"random numbers cannot have the element type {code}")
-    return dtypes.BY_CODE[code]

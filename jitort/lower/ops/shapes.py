@@ -114,6 +114,7 @@ def split(
     x: Tensor, split: Sizes | None = None, *, axis: int = 0, num_outputs: int | None = None, site: Site
 ) -> list[Tensor]:
     extent, count = x.shape[x.axis(axis)], len(site.node.outputs)
+    require(not num_outputs or num_outputs == count, f"num_outputs is {num_outputs}, and there are {count} outputs")
     lengths = [] if split is None else known_sizes(split)
     if not lengths:
         each = sizes.ceil_div(extent, count) if num_outputs else extent // count

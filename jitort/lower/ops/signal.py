@@ -11,7 +11,7 @@ from jitort.ir.expr import Complaint, Expr, apply, as_expr, as_index, check, flo
 from jitort.ir.guards import pin, require
 from jitort.ir.sizes import Size
 from jitort.lower.known import Sizes, known_size
-from jitort.lower.ops.generators import type_of_code
+from jitort.lower.ops.casts import numeric_type
 from jitort.lower.ops.operands import require_shape, scalar
 from jitort.lower.procedure import Array, Procedure
 from jitort.lower.registry import Site, lowering
@@ -156,4 +156,4 @@ def mel_weight_matrix(
         slope = where(at < peak, (at - left) / (peak - left), (right - at) / (right - peak))
         return where(at.eq(peak), 1, where((at > left) & (at < right), slope, 0))
 
-    return compute(shape, weight).as_type(type_of_code(output_datatype))
+    return compute(shape, weight).as_type(numeric_type(output_datatype))
