@@ -332,6 +332,12 @@ def test_a_stream_s_cache_starts_empty():
         opened(proto).stream({"present": "future"})
 
 
+def test_a_stream_sizes_its_state_from_an_ort_value():
+    proto = model("(float[N] x, float[N] total) => (float[N] next) { next = Add(total, x) }")
+    stream = opened(proto).stream({"next": "total"})
+    assert_same(stream.run(["next"], {"x": jitort.OrtValue(W[0])}), [W[0]])
+
+
 def test_values_of_every_kind():
     kinds = {
         "tensor(string)": np.array(["a"]),

@@ -81,7 +81,6 @@ class CustomOperators:
 
     def __init__(self, operators: Iterable[CustomOperator]) -> None:
         self._operators = tuple(operators)
-        self.declarations = tuple(each.declaration for each in self._operators)
         self.on_host = {each.declaration.operator: each for each in self._operators if isinstance(each, ArrayOperator)}
         addresses = [each.compiled.address if isinstance(each, ScalarOperator) else 0 for each in self._operators]
         self.addresses = np.array(addresses, np.int64)  # the value of the input FUNCTIONS

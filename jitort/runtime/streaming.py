@@ -107,9 +107,9 @@ class Stream:
             raise InvalidArgument(f"The model does not say what shape {info.name!r} has: give it in `initial`")
         named = {
             dimension: size
-            for name, value in feed.items()
-            if name in self._inputs and self._inputs[name].shape
-            for dimension, size in zip(self._inputs[name].shape or (), np.shape(value))
+            for name, other in self._inputs.items()
+            if name in feed and isinstance(value := admit(other, feed[name]), np.ndarray)
+            for dimension, size in zip(other.shape or (), value.shape)
         }
         shape = [dimension if isinstance(dimension, int) else named.get(dimension, 0) for dimension in info.shape]
         return np.full(shape, "" if element == "string" else 0, dtypes.BY_NAME[element].numpy)
