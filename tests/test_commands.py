@@ -55,6 +55,13 @@ def test_every_way_of_naming_an_input():
         assert_same([feed["a"], feed["b"]], [a, b])
 
 
+def test_the_path_of_an_input_may_hold_an_equals_sign():
+    os.mkdir("lr=0.1")
+    np.save("lr=0.1/x.npy", value := rand(3, 2))
+    feed = read_inputs(signature_of("m.onnx"), ["b=lr=0.1/x.npy", "lr=0.1/x.npy"])
+    assert_same([feed["a"], feed["b"]], [value, value])
+
+
 def test_made_up_inputs_suit_a_decoder():
     inputs = """int64[batch, sequence] input_ids, int64[batch, total] attention_mask,
         int64[batch, sequence] position_ids, float[batch, 3, past, 8] past_key,
@@ -113,6 +120,8 @@ def test_names_and_odd_values_are_printed_safely(capsys):
         (["run", "m.onnx", "--inputs", "junk.pb"], "no valid TensorProto"),
         (["run", "m.onnx", "--inputs", "pickled.npy"], "Cannot read pickled.npy"),
         (["run", "m.onnx", "--inputs", "."], "no files named like input_0.pb"),
+        (["run", "m.onnx", "--inputs", "missing"], "no such file or folder"),
+        (["run", "m.onnx", "--inputs", "a="], "no such file or folder"),
         (["run", "m.onnx", "--output", "z"], "Invalid output name"),
         (["run", "Nonesuch(float[2])"], "no operator named 'Nonesuch'"),
         (["run", "Split<num_outputs=2.5>(float[4])"], "how many outputs"),
@@ -140,9 +149,10 @@ def test_every_command_has_help(capsys, command):
     assert command == "exec" or "--json" in capsys.readouterr().out
 
 
-def test_an_absurd_number_of_threads_is_refused(capsys):
+@pytest.mark.parametrize("counts", ["1,99999", "1,,2", "many"])
+def test_an_absurd_number_of_threads_is_refused(capsys, counts):
     with pytest.raises(SystemExit, match="2"):
-        main(["bench", "missing.onnx", "--threads", "1,99999"])
+        main(["bench", "missing.onnx", "--threads", counts])
     assert "from 1 to 1024" in capsys.readouterr().err
 
 
@@ -152,6 +162,18 @@ def test_warmup_and_cache_write_json(capsys):
     for action, stages in ("clear", 1), ("info", 0):
         assert main(["cache", action, "--json"]) == 0
         assert json.loads(capsys.readouterr().out)["kinds"]["stages"]["entries"] == stages
+
+
+@pytest.mark.parametrize("module", ["nonesuch", "nonesuch.inner", "os.inner", ".inner"])
+def test_exec_names_a_missing_module(module):
+    done = subprocess.run([sys.executable, "-m", "jitort", "exec", "-m", module], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, f"jitort exec: there is no module {module!r}\n")
+
+
+def test_bench_has_its_own_cache_where_compiling_is_forbidden(monkeypatch, cache_dir):
+    monkeypatch.setenv("JITORT_CACHE_ONLY", "1")
+    assert main(["bench", "m.onnx", "--seconds", "0"]) == 0
+    assert not os.listdir(cache_dir)
 
 
 def test_benchmark_sweeps():

@@ -35,6 +35,11 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=f"an ONNX file, or one operator, such as {example}")
 
 
+def add_sizes(parser: argparse.ArgumentParser, help: str) -> None:
+    """--dim, for a command that takes several sizes of one dimension."""
+    parser.add_argument("--dim", action="append", default=[], type=_sizes, metavar="NAME=SIZES", help=help)
+
+
 def add_inputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--inputs",
@@ -61,24 +66,32 @@ def options_for(arguments: argparse.Namespace) -> SessionOptions:
 
 
 def count(text: str) -> int:
-    if int(text) < 1:
+    if not _number(int, text) >= 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a count of 1 or more")
     return int(text)
 
 
 def threads(text: str) -> int:
-    if not 1 <= int(text) <= _MOST_THREADS:
+    if not 1 <= _number(int, text) <= _MOST_THREADS:
         raise argparse.ArgumentTypeError(f"{text!r} is not a count from 1 to {_MOST_THREADS}")
     return int(text)
 
 
 def amount(text: str) -> float:
-    if not 0 <= float(text) < math.inf:
+    if not 0 <= _number(float, text) < math.inf:
         raise argparse.ArgumentTypeError(f"{text!r} is not a finite number of 0 or more")
     return float(text)
 
 
-def sizes(text: str) -> tuple[str, range | list[int]]:
+def _number(kind: type[float], text: str) -> float:
+    """NaN, which lies in no range, if it is none. argparse's own message would give a function's name as the cause."""
+    try:
+        return kind(text)
+    except ValueError:
+        return math.nan
+
+
+def _sizes(text: str) -> tuple[str, range | list[int]]:
     """NAME=1,8 is a list, and NAME=1:512 a range with both its ends."""
     name, _, written = text.rpartition("=")
     if name and (ends := re.fullmatch(r"([0-9]{1,18}):([0-9]{1,18})", written)):

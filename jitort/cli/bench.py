@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from jitort.cli.arguments import add_inputs, add_json, add_model, amount, sizes, threads
+from jitort.cli.arguments import add_inputs, add_json, add_model, add_sizes, amount, threads
 from jitort.cli.printing import megabytes, print_json, print_line, print_table
 from jitort.tools.benchmark import PEERS, Timing, benchmark
 from jitort.tools.feeds import read_inputs, signature_of
@@ -13,14 +13,7 @@ from jitort.tools.operators import model_source
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument(
-        "--dim",
-        action="append",
-        default=[],
-        type=sizes,
-        metavar="NAME=SIZES",
-        help="batch=8 sets an open dimension, batch=1,8 sweeps it, and sequence=16:512 sweeps it by doubling",
-    )
+    add_sizes(parser, "batch=8 sets an open dimension, batch=1,8 sweeps it, and sequence=16:512 sweeps it by doubling")
     add_inputs(parser)
     parser.add_argument("--threads", type=_counts, metavar="N,...", help="1,2,4 is a sweep (default: one per core)")
     parser.add_argument("--against", action="append", default=[], choices=PEERS, help="repeat it for both")

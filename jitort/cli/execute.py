@@ -23,10 +23,19 @@ def run(arguments: argparse.Namespace) -> None:
     install_as_onnxruntime()
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [SITE, os.environ.get("PYTHONPATH")]))  # for its children
     if arguments.is_module:
-        if not find_spec(script.partition(".")[0]) or not find_spec(script):
+        if not _is_module(script):
             sys.exit(f"jitort exec: there is no module {script!r}")
         runpy.run_module(script, run_name="__main__", alter_sys=True)
     else:
         if not os.path.exists(script):
             sys.exit(f"jitort exec: there is no script {script!r}")
         runpy.run_path(script, run_name="__main__")
+
+
+def _is_module(name: str) -> bool:
+    try:
+        return not name.startswith(".") and find_spec(name) is not None
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            return False
+        raise  # Its package is there, and fails to import something else.

@@ -5,24 +5,15 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from jitort.cli.arguments import add_inputs, add_json, sizes
+from jitort.cli.arguments import add_inputs, add_json, add_sizes
 from jitort.cli.printing import print_json, print_line
-from jitort.runtime.cache.configuration import CACHE_ONLY, CACHE_SIZE
-from jitort.runtime.options import SessionOptions
 from jitort.tools.feeds import read_inputs, signature_of
 from jitort.warming import warmup
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", nargs="+", metavar="MODEL", help="an ONNX file")
-    parser.add_argument(
-        "--dim",
-        action="append",
-        default=[],
-        type=sizes,
-        metavar="NAME=SIZES",
-        help="batch=1,8 compiles for each listed size, and sequence=1:512 for that range, with both its ends",
-    )
+    add_sizes(parser, "batch=1,8 compiles for each listed size, and sequence=1:512 for that range, with both its ends")
     add_inputs(parser)
     parser.add_argument("--output", action="append", metavar="NAME", help="an output that runs ask for (default: all)")
     parser.add_argument("--cpu", metavar="NAME", help="the processor to compile for (default: this one)")
@@ -49,6 +40,5 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _samples(model: str, sources: list[str]) -> dict[str, Any]:
-    uncached = SessionOptions()  # The warm-up may be for another folder and another processor.
-    uncached._config |= {CACHE_SIZE: "0", CACHE_ONLY: "0"}
-    return read_inputs(signature_of(model, uncached), sources)
+    signature = signature_of(model, cached=False)  # The warm-up may be for another folder and another processor.
+    return read_inputs(signature, sources)

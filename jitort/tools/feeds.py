@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -13,17 +14,20 @@ import numpy as np
 from jitort.ir.errors import Error, InvalidArgument
 from jitort.ir.program import Signature, ValueInfo
 from jitort.loader import Loader
+from jitort.runtime.cache.configuration import CACHE_ONLY, CACHE_SIZE, may_compile
 from jitort.runtime.feeds import admit, split_type
-from jitort.runtime.machine import CPU_ENTRY, choose_target
+from jitort.runtime.machine import choose_target
 from jitort.runtime.options import SessionOptions
 from jitort.runtime.request import check_known
 from jitort.tools.samples import choose_sizes, make_up, sizes_in
 
 
-def signature_of(model: str | bytes, options: SessionOptions | None = None) -> Signature:
+def signature_of(model: str | bytes, cached: bool = True) -> Signature:
     """The model's inputs and outputs, with nothing compiled. A session has its own, as `_signature`."""
-    options = options or SessionOptions()
-    return Loader(model, options, choose_target(options._config.get(CPU_ENTRY)).name).signature
+    options = SessionOptions()
+    if not (cached and may_compile({})):  # Under JITORT_CACHE_ONLY, the cache would refuse a model that it lacks.
+        options._config |= {CACHE_SIZE: "0", CACHE_ONLY: "0"}
+    return Loader(model, options, choose_target().name).signature
 
 
 def complete_feed(signature: Signature, dims: Mapping[str, int], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,7 +54,7 @@ def read_inputs(signature: Signature, sources: Iterable[str]) -> dict[str, Any]:
     infos = {info.name: info for info in (*signature.inputs, *signature.overridable)}
     feed: dict[str, Any] = {}
     for source in sources:
-        asked, _, file = ("", "", source) if Path(source).exists() else source.rpartition("=")
+        asked, file = _name_and_file(source)
         check_known("input", [asked] if asked else [], tuple(infos.values()))
         for path in _files(Path(file)):
             following = next((info for name, info in infos.items() if name not in feed), ValueInfo(""))
@@ -65,6 +69,16 @@ def read_inputs(signature: Signature, sources: Iterable[str]) -> dict[str, Any]:
                 raise InvalidArgument(f"The model has no input left for {path}. Its inputs are {list(infos)}")
             feed[name] = value
     return feed
+
+
+def _name_and_file(source: str) -> tuple[str, str]:
+    """Either may hold an equals sign, as in `x=runs/lr=0.1/x.npy`."""
+    if os.path.exists(source):
+        return "", source
+    for sign in re.finditer("=", source):
+        if os.path.exists(file := source[sign.end() :]):
+            return source[: sign.start()], file
+    raise InvalidArgument(f"Cannot read the input {source!r}: there is no such file or folder")
 
 
 def _files(path: Path) -> list[Path]:
