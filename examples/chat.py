@@ -3,6 +3,7 @@
 import argparse
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -51,13 +52,30 @@ class Conversation:
         yield end
 
 
+def download(file: str, remedy: str) -> str:
+    try:
+        return hf_hub_download(REPOSITORY, file)
+    except Exception as error:  # The hub's errors and its HTTP client's have no common base.
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        raise SystemExit(f"Cannot download {file} of {REPOSITORY}: {cause}\n{remedy}") from None
+
+
+def find_tokenizer(model: str) -> str:
+    beside = Path(model).with_name("tokenizer.json")
+    return str(beside) if beside.exists() else download("tokenizer.json", f"Put a copy at {beside}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", help="an ONNX export of the model; by default its own is downloaded")
     parser.add_argument("--max-tokens", type=int, default=256, help="in one answer")
     arguments = parser.parse_args()
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    conversation = Conversation(arguments.model or hf_hub_download(REPOSITORY, "onnx/model.onnx"))
+    model = arguments.model or download("onnx/model.onnx", "Pass a local export: python examples/chat.py MODEL.onnx")
+    try:
+        conversation = Conversation(model)
+    except jitort.Error as error:
+        raise SystemExit(error.cause) from None
+    tokenizer = Tokenizer.from_file(find_tokenizer(model))
     while True:
         try:
             question = input("> ")

@@ -1,4 +1,7 @@
-"""Batch inference over Ray Data. It needs `pip install "jitort[ray]"`, and starts a local cluster if there is none."""
+"""Batch inference over Ray Data. It needs `pip install ".[ray]"`, and starts a local cluster if there is none.
+
+Ray 2.61 asks the clouds' metadata addresses where it is running, even with its usage statistics and dashboard off.
+"""
 
 import os
 from pathlib import Path
