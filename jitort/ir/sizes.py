@@ -313,8 +313,15 @@ def evaluate(size: Size, value_of: Callable[[Atom], Any]) -> Any:
 
 
 def estimate(size: Size) -> int:
-    """A typical value, for choices that are only about speed."""
+    """A typical value, for choices that are only about speed. It may be zero or less where the size is not."""
     return evaluate(size, lambda atom: 64 if isinstance(atom, Symbol) else 0)
+
+
+def fixed(size: Size) -> int:
+    """The value of a size that is known not to be open."""
+    if not isinstance(size, int):
+        raise TypeError(f"{size} is open, and a constant is needed")
+    return size
 
 
 def spell(size: Size, name_of: Callable[[Atom], str]) -> str:

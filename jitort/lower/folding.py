@@ -120,7 +120,7 @@ def _digest_of_recipe(tensor: Any) -> str:
 
 def _work(tensor: Tensor) -> int:
     over = tensor.over if isinstance(tensor, Computed) else ()
-    return sizes.estimate(tensor.size * sizes.product(var.extent for var in over))
+    return sizes.fixed(tensor.size * sizes.product(var.extent for var in over))
 
 
 def _ancestry(tensor: Tensor, known: Any) -> list[Tensor]:
@@ -139,7 +139,7 @@ class _Evaluation:
     def __init__(self, tensor: Computed, values: dict[Tensor, np.ndarray]) -> None:
         self.tensor, self.values = tensor, values
         self.variables = (*variables(tensor.axes), *tensor.over)
-        self.extents = [sizes.estimate(var.extent) for var in self.variables]
+        self.extents = [sizes.fixed(var.extent) for var in self.variables]
         self.done: dict[Expr, np.ndarray] = {}
         self.active: Any = True  # where the enclosing `when`s lead here
 
@@ -150,7 +150,7 @@ class _Evaluation:
         if tensor.over:
             axes, start = tuple(range(-len(tensor.over), 0)), identity(tensor.combiner, tensor.dtype).subject
             everything = _REDUCTIONS[tensor.combiner].reduce(everything, axes, empty.dtype, initial=start)
-        return np.asarray(everything).reshape([sizes.estimate(extent) for extent in tensor.shape])
+        return np.asarray(everything).reshape([sizes.fixed(extent) for extent in tensor.shape])
 
     def atom(self, atom: Atom) -> np.ndarray:
         if isinstance(atom, Data):
@@ -204,7 +204,8 @@ class _Evaluation:
         steps = [[sizes.stride(i, var) for var in self.variables] for i in index]
         in_range = all(low >= 0 and high < n for (low, high), n in zip(map(sizes.bounds, index), array.shape))
         if in_range and all(isinstance(step, int) for row in steps for step in row):  # A view: nothing is copied.
-            starts: Any = (*[slice(sizes.estimate(i), None) for i in index], ...)
+            origin = dict.fromkeys(self.variables, 0)
+            starts: Any = (*[slice(self.size(sizes.substitute(i, origin)).item(), None) for i in index], ...)
             corner = array[starts]
             strides = np.array(array.strides, np.int64) @ np.array(steps, np.int64).reshape(
                 len(index), len(self.extents)

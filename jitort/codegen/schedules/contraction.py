@@ -21,7 +21,7 @@ from jitort.ir import sizes
 from jitort.ir.expr import Expr, Rewriter, apply, as_index, const, walk, when, where
 from jitort.ir.fused import Contraction, extents
 from jitort.ir.loops import Buffer, Builder, Kernel
-from jitort.ir.sizes import Size, Var, ceil_div, greatest, least
+from jitort.ir.sizes import Shape, Size, Var, ceil_div, greatest, least
 from jitort.ir.target import Target
 
 _MOST_TILES = 48  # in a block of rows
@@ -70,7 +70,7 @@ class Schedule:
 
     def blocking(self, target: Target) -> tuple[int, int]:
         """How many steps of the outermost depth, and how many panels, make one block of the right operand."""
-        itemsize, inner = self.right.dtype.itemsize, sizes.estimate(self.inner)
+        itemsize, inner = self.right.dtype.itemsize, max(sizes.estimate(self.inner), 1)
 
         # The left operand's tile and one panel pass through L1 together.
         most_depth = target.l1_bytes * 2 // ((self.tile.rows + min(self.width, 16)) * itemsize)
@@ -132,7 +132,7 @@ class Schedule:
         The arithmetic waits for memory, so it can afford to sum in short runs, which round far less than one long one.
         """
         b, tile, first, left = self.b, self.tile, self.depth[0], Rewriter(self.row(0))(self.left)
-        *outer, count = part(first.extent, self.depth_step, block), *extents(self.depth[1:])
+        *outer, count = self.depth_of(block)
         for step in b.loop(ceil_div(self.panel_count, self.streams), "panel"):
             panels = [named(b, least(step * self.streams + n, self.panel_count - 1)) for n in range(self.streams)]
             columns = [(panel, j) for panel in panels for j in tile.columns]
@@ -174,9 +174,15 @@ class Schedule:
         steps = self.depth_steps(block, prefetch)
         self.tile.accumulate(sums, lefts, lambda column: Rewriter(self.place(panel, column))(self.right), steps)
 
+    def depth_of(self, block: Size) -> Shape:
+        """The extents of the depth's loops within the block. An empty depth has a block too, for its epilogue."""
+        extent = self.depth[0].extent
+        steps = part(extent, self.depth_step, block)
+        return least(steps, extent) if isinstance(steps, int) else steps, *extents(self.depth[1:])
+
     def depth_steps(self, block: Size, prefetch: Prefetch | None) -> Iterator[Values]:
         first = self.depth[0]
-        *outer, count = part(first.extent, self.depth_step, block), *extents(self.depth[1:])
+        *outer, count = self.depth_of(block)
         if not outer and first.extent % UNROLL == 0 == self.depth_step % UNROLL:
             count = count // UNROLL * UNROLL  # Known to leave no tail.
         for index in self.b.loops(tuple(outer)):

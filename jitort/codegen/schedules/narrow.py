@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from jitort.codegen.schedules.contraction import Schedule
 from jitort.codegen.schedules.tasks import vector_steps
-from jitort.codegen.schedules.tiles import Prefetch, Sums, Tile, Values, even_blocks, integer_tile, part
+from jitort.codegen.schedules.tiles import Prefetch, Sums, Tile, Values, even_blocks, integer_tile
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32, INT32
 from jitort.ir.expr import Expr, Rewriter, across, apply, const, fma, walk, where
-from jitort.ir.fused import ByteContraction, Contraction, PairContraction, QuadContraction, WideningContraction, extents
+from jitort.ir.fused import ByteContraction, Contraction, PairContraction, QuadContraction, WideningContraction
 from jitort.ir.loops import Buffer, Kernel
 from jitort.ir.sizes import Size
 from jitort.ir.target import CACHE_LINE, Target
@@ -55,7 +55,7 @@ class _WaryQuads(_Quads):
 
     def multiply_rows(self, rows: list[Values], kept: list[Size], block: Size, tile: Size) -> None:
         b, lanes, first = self.b, self.tile.lanes, self.depth[0]
-        *outer, count = part(first.extent, self.depth_step, block), *extents(self.depth[1:])
+        *outer, count = self.depth_of(block)
         pairs = b.register(const(0, INT32), lanes)
         for index in b.loops(tuple(outer)):
             for k, _ in vector_steps(b, count, lanes, lanes):
@@ -124,10 +124,9 @@ class _Bytes(Schedule):
     def blocking(self, target: Target) -> tuple[int, int]:
         """The whole depth of as many panels as fit in L1, which also leaves a single row with tasks to share."""
         run, word, _ = self.c.depth
-        panel_bytes = sizes.estimate(run.extent * word.extent) * self.width * INT32.itemsize
-        return sizes.estimate(self.depth[0].extent), even_blocks(
-            self.c.right.panel.extent, target.l1_bytes // panel_bytes
-        )
+        panel_bytes = sizes.fixed(run.extent * word.extent) * self.width * INT32.itemsize
+        panels = even_blocks(self.c.right.panel.extent, target.l1_bytes // panel_bytes)
+        return sizes.fixed(self.depth[0].extent), panels
 
     def multiply(self, rows: list[Values], kept: list[Size], panel: Size, block: Size, tile: Size) -> None:
         b, c, (run, word, half) = self.b, self.c, self.c.depth
@@ -140,7 +139,7 @@ class _Bytes(Schedule):
             sums = self.tile.sums(len(rows))
             lefts = [Rewriter(row | {run: position})(c.left) for row in rows]
             rights = {j: Rewriter(place)(c.right.value) for j, place in places.items()}
-            words = b.loop(word.extent, "k") if rows[1:] else range(sizes.estimate(word.extent))
+            words = b.loop(word.extent, "k") if rows[1:] else range(sizes.fixed(word.extent))
             steps: list[Values] = [{half: 0}, {half: 1}]
             self.tile.accumulate(sums, lefts, rights.__getitem__, (step | {word: i} for i in words for step in steps))
             for row, row_sums, row_totals in zip(rows, sums, totals):
@@ -151,6 +150,6 @@ class _Bytes(Schedule):
     def prefetch(self, codes: Expr) -> None:
         """For a later run, given the start of this one."""
         load = next(part for part in walk(codes) if part.op == "load")
-        run_bytes = sizes.estimate(self.c.depth[1].extent) * self.width * INT32.itemsize
+        run_bytes = sizes.fixed(self.c.depth[1].extent) * self.width * INT32.itemsize
         for ahead in range(_BYTES_AHEAD, _BYTES_AHEAD + run_bytes, CACHE_LINE):
             self.b.prefetch(load.subject.address(load.indices[0] + ahead // INT32.itemsize))

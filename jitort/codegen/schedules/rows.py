@@ -200,7 +200,7 @@ def _reduce_lanewise(nest: Nest, rows: list[_Row], outer: Values, lanes: int) ->
     unrolled = (
         isinstance(last.extent, int) and last.extent <= windows.MOST_TAPS and (len(rows) > 1 or not nest.over[1:])
     )
-    points: list[Values] = [{last: n} for n in range(sizes.estimate(last.extent))] if unrolled else [{}]
+    points: list[Values] = [{last: n} for n in range(sizes.fixed(last.extent))] if unrolled else [{}]
     totals = [b.register(identity(nest.combiner, nest.value.dtype), lanes) for _ in rows]
     for inner, _ in rows[0].loops(nest.over[: -1 if unrolled else None], None):
         terms = [row.at(nest.value, outer | inner | point) for row in rows for point in points]

@@ -43,13 +43,13 @@ class _Schedule:
         # With dilation, a tile takes every so-manyth position, and as many tiles interleave.
         counts = [ceil_div(a.output.extent, len(a.from_points) * a.dilation) * a.dilation for a in w.spatial]
         self.grid = (*extents(w.batch), *counts)
-        self.channels, self.depth = sizes.estimate(w.channel.extent), sizes.estimate(w.depth.extent)
+        self.channels, self.depth = sizes.fixed(w.channel.extent), sizes.fixed(w.depth.extent)
         point_bytes = 4 * math.prod(self.points)
 
         # Inputs and sums of a block fit half of L2, unless fewer tiles would leave the weights' journey unpaid.
         self.panels = even_blocks(w.weights.panel.extent, 64 // self.width)
         fitting = target.l2_bytes // 2 // (point_bytes * (self.depth + self.panels * self.width))
-        streams = point_bytes * self.depth * sizes.estimate(w.column.extent) > target.l2_bytes // 4
+        streams = point_bytes * self.depth * sizes.fixed(w.column.extent) > target.l2_bytes // 4
         self.most = min(max(fitting, 24 if streams else 1), 96)
         self.most = -(-self.most // self.tile.rows) * self.tile.rows
         self.input_plane = self.most * self.channels + CACHE_LINE // narrow.itemsize

@@ -41,7 +41,7 @@ def as_attention(total: Sum, _: Target) -> Tensor | None:
     weights, clears_nan = _without_nan_guard(total.left)
     logits = _softmax_argument(weights, key)
     found = None if logits is None else _around_product(logits)
-    if found is None:
+    if found is None or found[1].dtype is not FLOAT32:
         return None
     score, read, register = found
     inner: Sum = read.subject.terms

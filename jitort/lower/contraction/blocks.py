@@ -89,7 +89,7 @@ def _block_size(k: Var, *values: Expr) -> int | None:
         if not (isinstance(atom, Compound) and atom.op == "//" and atom.left is k and isinstance(atom.right, int)):
             return None
         lengths.append(atom.right)
-    return math.gcd(*lengths) or -(-sizes.estimate(k.extent) // _LONGEST_RUN) * _LONGEST_RUN
+    return math.gcd(*lengths) or -(-sizes.fixed(k.extent) // _LONGEST_RUN) * _LONGEST_RUN
 
 
 class _Packed:
@@ -97,7 +97,7 @@ class _Packed:
 
     def __init__(self, weights: BlockWeights, column: Var, width: int) -> None:
         self.run_length = math.gcd(weights.block, _LONGEST_RUN)
-        runs = sizes.estimate(ceil_div(weights.codes.shape[1], self.run_length))
+        runs = sizes.fixed(ceil_div(weights.codes.shape[1], self.run_length))
         count = self.run_length * weights.bits // 32
         self.run, self.word = Var(runs, "run"), Var(count, "k")
         words = _words(weights.codes, runs * count, weights.bits)[column, self.run * count + self.word]
@@ -118,7 +118,7 @@ class _Packed:
 
 def _words(codes: Tensor, count: int, bits: int) -> Tensor:
     """Each column's codes as `count` words."""
-    columns, depth = map(sizes.estimate, codes.shape)
+    columns, depth = map(sizes.fixed, codes.shape)
 
     def load() -> np.ndarray:
         padded = np.zeros((columns, count * 32 // bits), np.uint8)

@@ -74,9 +74,10 @@ def as_winograd(x: Tensor, w: Tensor, window: Window, target: Target) -> Tensor 
     rank = len(window.kernel)
     if rank not in _MOST_POINTS or set(window.strides) != {1} or set(window.kernel) == {1} or 0 in x.shape:
         return None
-    if not folding.worth_folding(w) or min(map(sizes.estimate, w.shape[:2])) < target.lanes(FLOAT32):
+    if not folding.worth_folding(w) or min(map(sizes.fixed, w.shape[:2])) < target.lanes(FLOAT32):
         return None
-    image, taps = [tuple(map(sizes.variable, shape)) for shape in (x.shape, w.shape[2:])]
+    x_shape = x.shape[0], w.shape[1], *x.shape[2:]  # The image's own count of channels may be open.
+    image, taps = [tuple(map(sizes.variable, shape)) for shape in (x_shape, w.shape[2:])]
     column = Var(w.shape[0])
     axes, depth = (image[0], column, *map(sizes.variable, window.outputs)), variables((*taps, image[1]))
     weight = (column, image[1], *taps)
@@ -108,7 +109,7 @@ def _in_integers(counts: IntegerSum, image: Shape, weight: Shape, window: Window
 
 def _candidates(x: Tensor, w: Tensor, window: Window, points: int, least_gain: float) -> Iterator[list[Transform]]:
     """The transforms for each tile that gains enough, the fastest first."""
-    kernel = [sizes.estimate(taps) for taps in window.kernel]
+    kernel = [sizes.fixed(taps) for taps in window.kernel]
     choices = [[1] if taps == 1 else [m for m in (2, 3, 4, 6) if m + taps <= points + 1] for taps in kernel]
     prices = {tile: _price(x, w, window, tile) for tile in itertools.product(*choices)}
     direct = sizes.estimate(_items(x) * sizes.product(window.outputs) * w.size)
@@ -122,7 +123,7 @@ def _items(x: Tensor) -> int:
 
 
 def _price(x: Tensor, w: Tensor, window: Window, tile: tuple[int, ...]) -> int:
-    filters, channels, *kernel = map(sizes.estimate, w.shape)
+    filters, channels, *kernel = map(sizes.fixed, w.shape)
     points = math.prod(m + taps - 1 for m, taps in zip(tile, kernel))
     spans = [m * dilation for m, dilation in zip(tile, window.dilations)]
     counts = [-(-sizes.estimate(n) // span) * span // m for n, span, m in zip(window.outputs, spans, tile)]
@@ -138,7 +139,7 @@ def _listed(matrix: np.ndarray) -> fused.Matrix:
 def _transformed(w: Tensor, matrices: list[np.ndarray]) -> Tensor:
     """The weights by point, channel and filter. Those of int16 are small enough to be exact in float32."""
     matrix = reduce(np.kron, matrices).astype(np.float32)
-    filters, channels = map(sizes.estimate, w.shape[:2])
+    filters, channels = map(sizes.fixed, w.shape[:2])
 
     def load() -> np.ndarray:
         taps = folding.fold(w).reshape(filters, channels, -1).transpose(2, 1, 0).reshape(matrix.shape[1], -1)
