@@ -14,7 +14,7 @@ from jitort.graph.limits import MAX_FOLDED, MAX_FOLDED_FROM_LITTLE, MAX_FOLDED_G
 from jitort.ir import sizes
 from jitort.ir.expr import Expr, identity
 from jitort.ir.sizes import Atom, Data, Size
-from jitort.lower.tensor import Computed, Constant, Tensor, variables
+from jitort.lower.tensor import Computed, Constant, Tensor, ancestors, variables
 
 _ALWAYS_FOLDED = 1 << 16  # elements
 
@@ -61,12 +61,12 @@ def worth_folding(tensor: Tensor) -> bool:
 
 def _is_within_limits(tensor: Tensor) -> bool:
     """Whether every step towards it is. A few bytes of a file can describe a constant of any size."""
-    for each in _ancestry(tensor, _largest_steps):
+    for each in ancestors([tensor], _largest_steps):
         if each not in _largest_steps:
             _largest_steps[each] = max([_work(each), *[_largest_steps[source] for source in each.sources]])
     if (largest := _largest_steps[tensor]) <= MAX_FOLDED_FROM_LITTLE:
         return True
-    weights = sum(_work(each) for each in _ancestry(tensor, ()) if isinstance(each, Constant))
+    weights = sum(_work(each) for each in ancestors([tensor]) if isinstance(each, Constant))
     return largest <= min(MAX_FOLDED, MAX_FOLDED_GROWTH * weights)
 
 
@@ -77,7 +77,7 @@ def constant(tensor: Tensor | None) -> np.ndarray | None:
 
 def fold(tensor: Tensor) -> np.ndarray:
     values: dict[Tensor, np.ndarray] = {}
-    order = _ancestry(tensor, _small_values)
+    order = ancestors([tensor], _small_values)
     last_reader = {source: each for each in order for source in each.sources}
     for each in order:
         if each in _small_values or isinstance(each, Constant):
@@ -96,7 +96,7 @@ def fold(tensor: Tensor) -> np.ndarray:
 
 def digest(tensor: Tensor) -> str:
     """Names a constant by how it is made, so that it need not be folded to be looked up."""
-    for each in _ancestry(tensor, _digests):
+    for each in ancestors([tensor], _digests):
         if each not in _digests:
             _digests[each] = each.digest() if isinstance(each, Constant) else _digest_of_recipe(each)
     return _digests[tensor]
@@ -121,16 +121,6 @@ def _digest_of_recipe(tensor: Any) -> str:
 def _work(tensor: Tensor) -> int:
     over = tensor.over if isinstance(tensor, Computed) else ()
     return sizes.fixed(tensor.size * sizes.product(var.extent for var in over))
-
-
-def _ancestry(tensor: Tensor, known: Any) -> list[Tensor]:
-    """The tensor and what it is made from, oldest first, stopping at those that are known."""
-    found, pending = {tensor}, [tensor]
-    while pending:
-        if (each := pending.pop()) not in known:
-            pending += [source for source in each.sources if source not in found]
-            found.update(each.sources)
-    return sorted(found, key=lambda each: each.serial)
 
 
 class _Evaluation:

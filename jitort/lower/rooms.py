@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from jitort.ir import sizes
 from jitort.ir.dtypes import DType
@@ -68,14 +68,3 @@ def widened(bits: Tensor, dtype: DType) -> Tensor:
     values = compute(bits.shape, lambda *i: bits[i] if dtype is dtype.wide else narrow.widen(bits[i], dtype))
     values.declared = dtype
     return values
-
-
-def ancestors(tensors: Iterable[Tensor]) -> set[Tensor]:
-    """The tensors, and all that they are made from."""
-    found = set(tensors)
-    pending = list(found)
-    while pending:
-        fresh = set(pending.pop().sources) - found
-        found |= fresh
-        pending += fresh
-    return found

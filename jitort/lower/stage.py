@@ -25,8 +25,7 @@ from jitort.lower.custom import custom_lowerings
 from jitort.lower.finite import checked_finite
 from jitort.lower.known import NeedsData, known_size, known_sizes
 from jitort.lower.registry import Lowering, OnHost, Opaque
-from jitort.lower.rooms import ancestors
-from jitort.lower.tensor import Input, Tensor
+from jitort.lower.tensor import Input, Tensor, ancestors
 
 Scope = MutableMapping[str, Tensor | Opaque]
 
@@ -282,7 +281,7 @@ class _Walk:
 
     def _fill_rooms(self, results: dict[str, tuple[Tensor, DType]], needed_later: Container[str]) -> tuple[Room, ...]:
         """A room is only for its own output, and an input that is overwritten can have no other reader."""
-        read = ancestors(tensor for tensor, _ in results.values()) if self.vacancies else set()
+        read = set(ancestors(tensor for tensor, _ in results.values())) if self.vacancies else set()
         filled = []
         for vacancy in self.vacancies:
             room = vacancy.room

@@ -5,7 +5,7 @@ Nothing here decides what is stored. A view is resolved the moment that it is in
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -281,6 +281,17 @@ def from_array(array: np.ndarray) -> Tensor:
     result = Constant(array.shape, dtype, lambda: wide, lambda: digest)
     result.declared = dtype
     return result
+
+
+def ancestors(tensors: Iterable[Tensor], known: Container[Tensor] = ()) -> list[Tensor]:
+    """The tensors and what they are made from, oldest first, stopping at those that are known."""
+    found = set(tensors)
+    pending = list(found)
+    while pending:
+        if (each := pending.pop()) not in known:
+            pending += [source for source in each.sources if source not in found]
+            found.update(each.sources)
+    return sorted(found, key=lambda each: each.serial)
 
 
 def variables(index: Iterable[Size]) -> tuple[Var, ...]:

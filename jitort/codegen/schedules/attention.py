@@ -19,8 +19,8 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from jitort.codegen.schedules.tasks import THREADS, vector_steps
-from jitort.codegen.schedules.tiles import Tile, Values, finish, named
+from jitort.codegen.schedules.tasks import THREADS, Values, named, vector_steps
+from jitort.codegen.schedules.tiles import Tile, finish
 from jitort.codegen.schedules.transposes import Matrix, transpose
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32

@@ -15,8 +15,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from jitort.codegen.schedules.tasks import THREADS, merge_loops, vector_steps
-from jitort.codegen.schedules.tiles import UNROLL, Prefetch, Sums, Tile, Values, even_blocks, finish, named, part
+from jitort.codegen.schedules.tasks import THREADS, Values, even_blocks, merge_loops, named, part, vector_steps
+from jitort.codegen.schedules.tiles import UNROLL, Prefetch, Sums, Tile, finish
 from jitort.ir import sizes
 from jitort.ir.expr import Expr, Rewriter, apply, as_index, const, walk, when, where
 from jitort.ir.fused import Contraction, extents

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from jitort.codegen.schedules.contraction import Schedule
-from jitort.codegen.schedules.tasks import vector_steps
-from jitort.codegen.schedules.tiles import Prefetch, Sums, Tile, Values, even_blocks, integer_tile
+from jitort.codegen.schedules.tasks import Values, even_blocks, vector_steps
+from jitort.codegen.schedules.tiles import Prefetch, Sums, Tile, integer_tile
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32, INT32
 from jitort.ir.expr import Expr, Rewriter, across, apply, const, fma, walk, where

@@ -15,20 +15,18 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 
 from jitort.codegen.schedules import windows
-from jitort.codegen.schedules.tasks import WORK_OF_AN_INSTRUCTION, merge_loops, split_loops, vector_steps
+from jitort.codegen.schedules.tasks import WORK_OF_AN_INSTRUCTION, Values, merge_loops, split_loops, vector_steps
 from jitort.codegen.schedules.transposes import schedule_transposing
 from jitort.ir import sizes
 from jitort.ir.dtypes import BOOL, FLOAT32
 from jitort.ir.expr import Expr, Rewriter, across, apply, cost, fma, identity, walk
 from jitort.ir.fused import Nest, RowPasses, extents
 from jitort.ir.loops import Buffer, Builder, Kernel
-from jitort.ir.sizes import Size, Var
+from jitort.ir.sizes import Var
 from jitort.ir.target import Target
 
 _TASK_INSTRUCTIONS = 1 << 15  # Enough that finding its rows is a small part of a task.
 _TRANSPOSITION = 12  # instructions for each vector
-
-Values = dict[Var, Size]
 
 
 def schedule_rows(passes: RowPasses, target: Target) -> Kernel:

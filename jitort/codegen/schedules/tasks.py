@@ -1,4 +1,4 @@
-"""What all schedules share: loops in vector steps, merging and splitting of loops, and the number of threads."""
+"""What all schedules share: blocks, vector steps, merging and splitting of loops, and the number of threads."""
 
 from __future__ import annotations
 
@@ -6,13 +6,35 @@ import math
 from collections.abc import Iterator, Sequence
 
 from jitort.ir import sizes
-from jitort.ir.expr import Expr, walk
+from jitort.ir.expr import Expr, as_expr, as_index, walk
 from jitort.ir.loops import Builder
-from jitort.ir.sizes import Size, Symbol, Var
+from jitort.ir.sizes import Size, Symbol, Var, least
 
 THREADS = Symbol("threads", low=1)  # It may shape the tasks, but never the order of a sum.
 WORK_OF_AN_INSTRUCTION = 3  # for one element, in the time of a product's floating-point operations
 _SHORTEST_RUN = 8  # that is worth a vector
+
+Values = dict[Var, Size]
+
+
+def named(b: Builder, size: Size) -> Size:
+    """The size as a single unknown, which keeps the indices that are built on it short."""
+    return size if isinstance(size, int) else as_index(b.let(as_expr(size)))
+
+
+def even_blocks(extent: Size, most: int, multiple: int = 1) -> int:
+    """The size of equal blocks, of about `most` or less, that cover the extent."""
+    if not isinstance(extent, int):
+        return max(most // multiple, 1) * multiple
+    blocks = -(-extent // max(most, 1))
+    return min(-(-extent // (blocks * multiple)) * multiple, extent)
+
+
+def part(extent: Size, size: Size, block: Size) -> Size:
+    """How much of the extent lies in the given block."""
+    return (
+        size if extent == size or (isinstance(size, int) and extent % size == 0) else least(extent - block * size, size)
+    )
 
 
 def vector_steps(b: Builder, count: Size, wide: int, narrow: int) -> Iterator[tuple[Size, int]]:
@@ -31,7 +53,7 @@ def vector_steps(b: Builder, count: Size, wide: int, narrow: int) -> Iterator[tu
             yield start + sizes.lane(narrow), narrow
 
 
-def merge_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[Var, ...], dict[Var, Size]]:
+def merge_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[Var, ...], Values]:
     """Join neighbouring loops that every index treats as one. Gives the new loops, and the old in terms of them."""
     indices = {index for expr in walk(*exprs) for index in expr.indices}
 
@@ -47,11 +69,11 @@ def merge_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[
     return tuple(merged), dict(values)
 
 
-def split_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[Var, ...], dict[Var, Size]]:
+def split_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[Var, ...], Values]:
     """Cut in two each loop that an index divides into long runs, as behind a reshape. Gives what merging does."""
     indices = {index for expr in walk(*exprs) for index in expr.indices}
     loops: list[Var] = []
-    values: dict[Var, Size] = {}
+    values: Values = {}
     for var in variables:
         run = math.gcd(*[divisor for divisor in sizes.divisors_of(var, indices) if isinstance(divisor, int)])
         if run >= _SHORTEST_RUN and var.extent % run == 0:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from jitort.codegen.schedules.tasks import Values, named
 from jitort.ir import sizes
 from jitort.ir.dtypes import INT32, DType
-from jitort.ir.expr import Expr, Rewriter, apply, as_expr, as_index, const, fma, walk
+from jitort.ir.expr import Expr, Rewriter, apply, const, fma, walk
 from jitort.ir.fused import Epilogue
 from jitort.ir.loops import Buffer, Builder, Register
-from jitort.ir.sizes import Size, Var, ceil_div, least
+from jitort.ir.sizes import Size, ceil_div, least
 from jitort.ir.target import CACHE_LINE, Target
 
 UNROLL = 4
 _SUMS_IN_FLIGHT = 8  # Two multiply-adds start in each cycle, and take four.
 
-Values = dict[Var, Size]
 Sums = list[list[Register]]  # by row, and then by vector
 Prefetch = Callable[[Size], None]  # is told how many steps of the depth are done
 
@@ -100,26 +100,6 @@ def integer_tile(b: Builder, target: Target, width: int, multiply_add: str) -> T
     # LLVM would reorder the additions of several steps, and run out of registers.
     tile.unroll = UNROLL if multiply_add == "dot_quads" and target.dots_bytes else 1
     return tile
-
-
-def named(b: Builder, size: Size) -> Size:
-    """The size as a single unknown, which keeps the indices that are built on it short."""
-    return size if isinstance(size, int) else as_index(b.let(as_expr(size)))
-
-
-def even_blocks(extent: Size, most: int, multiple: int = 1) -> int:
-    """The size of equal blocks, of about `most` or less, that cover the extent."""
-    if not isinstance(extent, int):
-        return max(most // multiple, 1) * multiple
-    blocks = -(-extent // max(most, 1))
-    return min(-(-extent // (blocks * multiple)) * multiple, extent)
-
-
-def part(extent: Size, size: Size, block: Size) -> Size:
-    """How much of the extent lies in the given block."""
-    return (
-        size if extent == size or (isinstance(size, int) and extent % size == 0) else least(extent - block * size, size)
-    )
 
 
 def finish(b: Builder, epilogue: Epilogue, values: Values, total: Expr) -> None:

@@ -10,8 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from jitort.codegen.schedules.tasks import WORK_OF_AN_INSTRUCTION, vector_steps
-from jitort.codegen.schedules.tiles import named, part
+from jitort.codegen.schedules.tasks import WORK_OF_AN_INSTRUCTION, named, part, vector_steps
 from jitort.ir import sizes
 from jitort.ir.expr import Expr, Rewriter, cost, node
 from jitort.ir.fused import Nest, extents

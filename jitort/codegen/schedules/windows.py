@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from jitort.codegen.schedules.tiles import even_blocks, named
+from jitort.codegen.schedules.tasks import even_blocks, named
 from jitort.ir import sizes
 from jitort.ir.expr import Expr, Rewriter, walk
 from jitort.ir.fused import Nest

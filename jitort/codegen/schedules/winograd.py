@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 
 from jitort.codegen.schedules.prefetching import prefetch_row, streams_of
-from jitort.codegen.schedules.tasks import THREADS, vector_steps
-from jitort.codegen.schedules.tiles import Tile, Values, even_blocks, finish, integer_tile, named, part
+from jitort.codegen.schedules.tasks import THREADS, Values, even_blocks, named, part, vector_steps
+from jitort.codegen.schedules.tiles import Tile, finish, integer_tile
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32, DType
 from jitort.ir.expr import Expr, Rewriter, all_of, fma, inside, when
