@@ -7,6 +7,7 @@ import pytest
 from support import RANDOM, run
 
 FUNCTIONS = {"Exp": (np.exp, 3), "Log": (np.log, 4), "Tanh": (np.tanh, 8), "Erf": (np.vectorize(math.erf), 8)}
+FUNCTIONS |= {"Sin": (np.sin, 1), "Cos": (np.cos, 1)}
 FLUSHED = 2.0**-125
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -36,6 +37,13 @@ def test_special_values(operator):
     x = np.float32([0, -0.0, np.inf, -np.inf, np.nan])
     (got,), want = run(f"y = {operator}(x)", dict(x=x)), np.float32(FUNCTIONS[operator][0](x))
     assert list(map(repr, got)) == list(map(repr, want))
+
+
+@pytest.mark.parametrize("operator", ["Sin", "Cos"])
+def test_waves_near_their_zeros(operator):
+    x = np.float32(np.arange(1, 700_000) * np.pi / 2)
+    (got,), exact = run(f"y = {operator}(x)", dict(x=x)), FUNCTIONS[operator][0](np.float64(x))
+    assert (abs(got - exact) <= np.spacing(abs(np.float32(exact)))).all()
 
 
 @pytest.mark.parametrize("operator", ["Tanh", "Erf"])

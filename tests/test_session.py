@@ -156,6 +156,11 @@ def test_a_wrong_feed_is_described():
         session(ADD).run(None, {**FEED, "x": X.reshape(4, 2)})
 
 
+def test_a_feed_must_be_a_mapping():
+    with pytest.raises(TypeError, match="must map names to values, and is a list"):
+        session(model("(float[1] x) => (float[1] y) { y = Neg(x) }")).run(None, [np.ones(1, np.float32)])
+
+
 def test_results_share_no_memory():
     both = model("(float[4] x) => (float[4] x, float[4] y, float[4] z) { y = Identity(x)  z = Identity(y) }")
     one = session(both)

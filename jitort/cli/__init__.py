@@ -15,6 +15,7 @@ from jitort.cli import bench, cache, check, execute, explain, run, warmup
 from jitort.cli.printing import printable
 from jitort.ir.errors import Error
 from jitort.tools.engines import reason
+from jitort.version import __version__
 
 _INTERRUPTED, _UNREAD = 130, 141  # as shells report SIGINT and SIGPIPE
 
@@ -36,6 +37,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="jitort", description="A JIT compiler and runtime for ONNX models on CPUs.")
+    parser.add_argument("--version", action="version", version=f"jitort {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in COMMANDS.items():
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))

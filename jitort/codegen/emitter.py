@@ -168,6 +168,8 @@ class Emitter:
                 return self.across(expr, args[0])
             case op if op in maths.EXPANSIONS and expr.dtype is FLOAT32:
                 return self.expr(maths.EXPANSIONS[op](*expr.args))
+            case "libm" if expr.subject in maths.IN_PLACE_OF_LIBM and expr.dtype is FLOAT32:
+                return self.expr(maths.IN_PLACE_OF_LIBM[expr.subject](*expr.args))
             case op if op == "libm" or (op in maths.EXPANSIONS and expr.dtype.is_float):
                 name = (expr.subject or op) + "f" * (expr.dtype is FLOAT32)
                 return self.each_lane(args, element, lambda scalars: f.call_text(name, element, scalars))

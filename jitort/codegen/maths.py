@@ -1,4 +1,4 @@
-"""exp, log, tanh and erf for float32, as plain arithmetic that vectorises.
+"""exp, log, tanh, erf, sin and cos for float32, as plain arithmetic that vectorises.
 
 The coefficients are minimax fits of the relative error, lowest power first. Errors are in units in the last place
 (ulp) of the exact result, and hold with and without fused multiply-add. NaN, infinities and zeros give what IEEE says.
@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from jitort.ir.dtypes import FLOAT32, INT32
-from jitort.ir.expr import Expr, clamp, const, fma, where
+from jitort.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from jitort.ir.expr import Expr, clamp, const, fma, libm, when, where
 
 _EXP = (1.0, 0.999999707, 0.499991495, 0.166676362, 0.0418979311, 0.00829031476)
 _TANH_ABOVE = (0.999999979, 0.133810154, 0.0034955759, 2.06088821e-05, 1.3354391e-08)
@@ -19,10 +20,14 @@ _ERF_ABOVE = (1.12837915, 0.19040533, 0.0527485616, 0.00376556618, 0.00028488127
 _ERF_BELOW = (1.0, 0.502075072, 0.114108632, 0.0149691137, 0.0011625227, 3.80916817e-05)
 _LN2_HIGH = 0.693359375  # Its products with exponents are exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(7))  # Taylor's, which float64 can afford
+_PI_HIGH = math.floor(math.pi * 2**30) / 2**30  # Its products with the half turns of an angle are exact.
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)
+_WIDEST_ANGLE = 2.0**20
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    total = const(coefficients[-1], FLOAT32)
+    total = const(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
     return total
@@ -72,4 +77,15 @@ def erf(x: Expr) -> Expr:
     return _saturating(x, 3.92, _ERF_ABOVE, _ERF_BELOW)
 
 
+def _wave(name: str, lead: float, x: Expr) -> Expr:
+    """Within 1 ulp, as the sine of what is left after whole half turns. It is ahead of the sine by `lead` of those."""
+    angle, rounder = x.cast(FLOAT64), 1.5 * 2**52
+    shifted = fma(angle, 1 / math.pi, lead) + rounder
+    turns = shifted - rounder - lead
+    rest = fma(turns, -_PI_LOW, fma(turns, -_PI_HIGH, angle))
+    signed = (rest * _polynomial(rest * rest, _SINE)).bitcast(INT64) ^ shifted.bitcast(INT64) << 63
+    return when(abs(x) < _WIDEST_ANGLE, signed.bitcast(FLOAT64), libm(name, angle)).cast(FLOAT32)
+
+
 EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {"exp": exp, "log": log, "tanh": tanh, "erf": erf}
+IN_PLACE_OF_LIBM = {"sin": partial(_wave, "sin", 0.0), "cos": partial(_wave, "cos", 0.5)}

@@ -11,24 +11,19 @@ from jitort.ir import dtypes, errors
 from jitort.ir.dtypes import BOOL, INT64, UINT8
 from jitort.ir.expr import Expr, const, lift, node
 from jitort.ir.program import FUNCTIONS, CustomDeclaration, ScalarSignature
-from jitort.ir.sizes import Size
-from jitort.lower.known import NeedsData
+from jitort.lower.known import unknowable
 from jitort.lower.registry import Lowering, OnHost
 from jitort.lower.tensor import Input, Tensor
 
 
 def custom_lowerings(declarations: Sequence[CustomDeclaration]) -> dict[str, Lowering]:
-    addresses = Input(FUNCTIONS, (len(declarations),), INT64, _unknowable)
+    addresses = Input(FUNCTIONS, (len(declarations),), INT64, unknowable)
     return {
         each.operator: Lowering(partial(_call, each.scalar, addresses[position]), since=1)
         if each.scalar
         else Lowering(_on_host, since=1, opaque=True, host=True)
         for position, each in enumerate(declarations)
     }
-
-
-def _unknowable(position: int) -> Size:
-    raise NeedsData
 
 
 def _on_host(*_: Any, **attributes: Any) -> None:

@@ -37,6 +37,11 @@ class NeedsData(Exception):
     """The value is not known until a kernel has run, so the node that asked belongs to a later stage."""
 
 
+def unknowable(position: int) -> Size:
+    """How to peek at an input whose elements may decide no shape."""
+    raise NeedsData
+
+
 def known_sizes(values: Sizes) -> list[Size]:
     """All elements, in order. They may be symbolic."""
     if not isinstance(values, Tensor):

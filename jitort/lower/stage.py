@@ -23,7 +23,7 @@ from jitort.lower import ops, registry, speculation
 from jitort.lower.boundary import Boundary
 from jitort.lower.custom import custom_lowerings
 from jitort.lower.finite import checked_finite
-from jitort.lower.known import NeedsData, known_size, known_sizes
+from jitort.lower.known import NeedsData, known_size, known_sizes, unknowable
 from jitort.lower.registry import Lowering, OnHost, Opaque
 from jitort.lower.tensor import Input, Tensor, ancestors
 
@@ -80,10 +80,6 @@ def _branch(node: Node, taken: bool) -> list[Node]:
     return [*graph.nodes, *[Node(node.number, "Identity", node.version, node.name, (a,), (b,), {}) for a, b in pairs]]
 
 
-def _unknowable(position: int) -> Size:
-    raise NeedsData
-
-
 class _Walk:
     """One pass over the nodes. It is also the `Site` that lowerings are given."""
 
@@ -106,7 +102,7 @@ class _Walk:
         self.nodes: list[tuple[int, Node]] = []
         self.measured: list[str] = []
         self.counters: tuple[Var, ...] = ()
-        self.entropy: Tensor = Input(ENTROPY, (2,), UINT64, _unknowable)
+        self.entropy: Tensor = Input(ENTROPY, (2,), UINT64, unknowable)
 
     def run(self) -> LoweredStage:
         pending = deque(_needed(self._flattened(), self.entry.wanted, self.given))

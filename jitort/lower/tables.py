@@ -7,7 +7,7 @@ from jitort.ir.expr import Expr, Rewriter
 from jitort.ir.sizes import Shape
 from jitort.lower import narrow
 from jitort.lower.contraction.halves import half_bits
-from jitort.lower.contraction.integers import steps_of
+from jitort.lower.contraction.steps import steps_of
 from jitort.lower.tensor import Tensor
 
 _SMALL = 1 << 16  # elements

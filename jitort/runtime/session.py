@@ -175,7 +175,10 @@ class Session:
         if isinstance(output_names, str):
             raise TypeError(f"output_names must be a list of names or None, and is the str {output_names!r}")
         asked = () if output_names is None else tuple(output_names)
-        key = asked, rooms, *feed.keys()
+        try:
+            key = asked, rooms, *feed.keys()
+        except AttributeError:
+            raise TypeError(f"input_feed must map names to values, and is a {type(feed).__name__}") from None
         request = self._requests.get(key)
         if request is None:
             request = self._requests[key] = Request(self._signature, self._program, feed.keys(), asked, rooms)

@@ -157,10 +157,7 @@ def conv_transpose(
         shifted = [place + start for place, start in zip(position, starts)]
         phase = sizes.flatten([place % step for place, step in zip(shifted, steps)], steps)
         cell = [place // step for place, step in zip(shifted, steps)]
-        value = sums[item, *cell, channel // filters, phase * filters + channel % filters]
-        for place in shifted:
-            value = when(place >= 0, value, 0)
-        return value
+        return sums[item, *cell, channel // filters, phase * filters + channel % filters]
 
     y = _biased(compute((x.shape[0], group * filters, *outputs), element), b)
     y.innermost = 1
