@@ -170,6 +170,12 @@ def test_exec_names_a_missing_module(module):
     assert (done.returncode, done.stderr) == (1, f"jitort exec: there is no module {module!r}\n")
 
 
+@pytest.mark.parametrize(("script", "missing"), [("nonesuch.py", "nonesuch.py"), (".", "./__main__.py")])
+def test_exec_names_a_missing_script(script, missing):
+    done = subprocess.run([sys.executable, "-m", "jitort", "exec", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, f"jitort exec: there is no script {missing!r}\n")
+
+
 def test_bench_has_its_own_cache_where_compiling_is_forbidden(monkeypatch, cache_dir):
     monkeypatch.setenv("JITORT_CACHE_ONLY", "1")
     assert main(["bench", "m.onnx", "--seconds", "0"]) == 0

@@ -27,8 +27,9 @@ def run(arguments: argparse.Namespace) -> None:
             sys.exit(f"jitort exec: there is no module {script!r}")
         runpy.run_module(script, run_name="__main__", alter_sys=True)
     else:
-        if not os.path.exists(script):
-            sys.exit(f"jitort exec: there is no script {script!r}")
+        entry = os.path.join(script, "__main__.py") if os.path.isdir(script) else script
+        if not os.path.exists(entry):
+            sys.exit(f"jitort exec: there is no script {entry!r}")
         runpy.run_path(script, run_name="__main__")
 
 
