@@ -1,6 +1,7 @@
 """Batch inference over Ray Data. It needs `pip install ".[ray]"`, and starts a local cluster if there is none.
 
-Ray 2.61 asks the clouds' metadata addresses where it is running, even with its usage statistics and dashboard off.
+Ray 2.61 asks the clouds' metadata addresses where it is running, even with its usage statistics and dashboard off,
+unless the file `~/ray_bootstrap_config.yaml` exists.
 """
 
 import os
