@@ -30,7 +30,7 @@ def set_aside_tensors(model: memoryview) -> tuple[bytes, dict[bytes, memoryview]
             return token
         parts: list[bytes | memoryview] = []
         done = 0
-        for number, head, start, end in _large_fields(content):
+        for number, head, start, end in _large_fields(content, max(_FIELDS[kind])):
             if inner := _FIELDS[kind].get(number):
                 field = slimmed(content[start:end], inner)
                 parts += [content[done:head], _varint(len(field)), field]
@@ -43,11 +43,16 @@ def set_aside_tensors(model: memoryview) -> tuple[bytes, dict[bytes, memoryview]
         return bytes(model), {}
 
 
-def _large_fields(message: memoryview) -> Iterator[tuple[int, int, int, int]]:
-    """Each one's number, where its length is written, and where its content starts and ends."""
+def _large_fields(message: memoryview, last: int) -> Iterator[tuple[int, int, int, int]]:
+    """Each one's number, where its length is written, and where its content starts and ends.
+
+    Writers put fields in order, so the search ends past number `last`. A forest's lists hold millions of small ones.
+    """
     position = 0
     while position < len(message):
         tag, head = _read_varint(message, position)
+        if tag >> 3 > last:
+            return
         if tag & 7 not in (_VARINT, _DELIMITED):
             position = head + _FIXED_BYTES[tag & 7]
             continue
