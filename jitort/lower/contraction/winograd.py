@@ -30,7 +30,7 @@ from jitort.lower.windows import Window
 _MOST_POINTS = {1: 8, 2: 6}  # along an axis, by the number of axes: rounding errors multiply
 _MOST_WHOLE_POINTS = 6
 _TRANSFORM_PRICE = 3  # instructions for each point of each axis, in multiply-adds
-_WEIGHT_PRICE = 8  # tiles that must use a weight before its journey from memory is hidden
+_WEIGHT_PRICE = 16  # tiles that must use a weight before its journey from memory is hidden
 _LEAST_GAIN = 1.2
 _LEAST_INTEGER_GAIN = 1.6  # The direct product multiplies bytes, which is a third faster than int16.
 
