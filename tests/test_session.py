@@ -346,3 +346,13 @@ def test_binding_keeps_what_it_allocates(engine):
     binding.bind_output("y")
     one.run_with_iobinding(binding)
     assert_same(binding.copy_outputs_to_cpu(), [W + SHIFT])
+
+
+def test_large_weights_load_from_a_file_whose_fields_are_out_of_order():
+    weight = np.arange(4096, dtype=np.float32)
+    proto = onnx.parser.parse_model('<ir_version: 10, opset_import: ["" : 21]> g (float x) => (y) { y = Mul(x, w) }')
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    graph = onnx.ModelProto(graph=proto.graph)
+    proto.ClearField("graph")
+    session = jitort.InferenceSession(proto.SerializeToString() + graph.SerializeToString())
+    np.testing.assert_array_equal(session.run(None, {"x": np.array(2, np.float32)})[0], 2 * weight)
