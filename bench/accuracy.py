@@ -1,12 +1,13 @@
 """Says how far each narrow model's first output lies from its float32 original's, in onnxruntime and in jitort.
 
-The measure is the relative RMS difference, and onnxruntime runs the original.
+The measure is the relative RMS difference, and onnxruntime runs the original. Each model decodes over its own cache.
 """
 
 import argparse
 from pathlib import Path
 
 import numpy as np
+from caches import filled
 from cases import CASES, Feeds
 from command import print_row
 from recipes import FOLDER, obtain
@@ -18,7 +19,7 @@ ENGINES = "onnxruntime", "jitort"
 
 
 def first_output(engine: str, path: Path, feeds: Feeds) -> np.ndarray:
-    return open_model(engine, str(path), Setup())(feeds)[0]
+    return open_model(engine, str(path), Setup())(filled(feeds, path))[0]
 
 
 def main() -> None:

@@ -43,6 +43,7 @@ def bert_sentences(batch: int, length: int) -> Feeds:
 
 
 def decoder_step(layers: int, heads: int, *, length: int, past: int, batch: int = 1) -> Feeds:
+    """The cache is noise of the right shape, which `caches.filled` replaces."""
     feeds = {
         "input_ids": tokens(batch, length),
         "attention_mask": np.ones((batch, past + length), np.int64),
@@ -124,7 +125,7 @@ CASES = {
     "smollm2_prompt": Case("llm", "smollm2", _PROMPT),
     "smollm2_decode": Case("llm", "smollm2", _NEXT_TOKEN),
     "smollm2_int4_prompt": Case("llm", "smollm2_int4", partial(without_positions, _PROMPT), 0.1, "smollm2_prompt"),
-    "smollm2_int4_decode": Case("llm", "smollm2_int4", partial(without_positions, _NEXT_TOKEN), 0.1),
+    "smollm2_int4_decode": Case("llm", "smollm2_int4", partial(without_positions, _NEXT_TOKEN), 0.1, "smollm2_decode"),
     "minilm_quantized": Case("narrow", "minilm_quantized", _TEXT, 0.2, "minilm_4x128"),
     "resnet50_qdq": Case("narrow", "resnet50_qdq", photograph, 0.1, "resnet50"),
     "minilm_fp16": Case("narrow", "minilm_fp16", _TEXT, 1e-2, "minilm_4x128"),

@@ -71,4 +71,6 @@ def random_forest(path: Path) -> None:
     from sklearn import ensemble
 
     x, y = _training_set()
-    path.write_bytes(skl2onnx.to_onnx(ensemble.RandomForestClassifier(random_state=0).fit(x, y), x).SerializeToString())
+    # An even number of trees can tie, and then onnxruntime's label depends on its number of threads.
+    forest = ensemble.RandomForestClassifier(101, random_state=0).fit(x, y)
+    path.write_bytes(skl2onnx.to_onnx(forest, x).SerializeToString())

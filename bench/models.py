@@ -7,6 +7,7 @@ exporting needs the `export` extra. `difference` is jitort's relative RMS differ
 import sys
 from pathlib import Path
 
+from caches import filled
 from cases import CASES
 from command import conclude, make_parser, print_row, select
 from engines import Comparison
@@ -44,7 +45,7 @@ def main() -> int:
     comparison = Comparison(options.engines, options.threads, options.rounds, BURST_SECONDS)
     print_row("", [*(f"{engine} ms" for engine in comparison.engines), "speedup", "difference"])
     for name, path in paths.items():
-        cases[name] = results = comparison.measure(path, CASES[name].feeds(), CASES[name].tolerance)
+        cases[name] = results = comparison.measure(path, filled(CASES[name].feeds(), path), CASES[name].tolerance)
         difference = results.get("jitort", {}).get("difference")
         verdict = [format_speedup(speedup(results)), "-" if difference is None else f"{difference:.0e}"]
         print_row(name, [*map(format_time, results.values()), *verdict], results)
