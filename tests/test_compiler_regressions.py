@@ -74,3 +74,9 @@ def test_folding_reads_where_a_clamped_constant_points():
     table, position = from_array(rand(5, 3)), from_array(i64([1, 2])).sum()
     row = compute((3,), lambda j: table[least(greatest(as_index(position[()]), 0), 4), j])
     assert_same(fold(row), fold(table)[3])
+
+
+def test_masked_load_under_a_masked_multiply_add_keeps_its_mask(each_vector_width):
+    with guard_pages():
+        agrees("y = Conv<pads = [1, 1]>(x, w, b)", {"x": rand(100, 1, 3)}, w=rand(1, 1, 3), b=rand(1))
+        agrees("m = Mul(x, c) y = GlobalAveragePool(m)", {"x": rand(1, 2, 130)}, c=rand(1))

@@ -327,6 +327,9 @@ class Emitter:
     def load(self, element: Expr) -> Value:
         f, kind = self.f, _in_memory(element)
         pointers, lanes, mask = self.access(element)
+        if mask is not None and pointers[0].lanes == 1 and self.target and "avx512f" in self.target.features:
+            # LLVM merges a load into an instruction with the same mask, and may split it off again with none.
+            mask = self.disguised(mask, element.subject)
         loaded = []
         for pointer in pointers:
             operands: list[Any] = [pointer]
@@ -346,8 +349,7 @@ class Emitter:
         pointers, lanes, mask = self.access(element)
         if mask is not None and not element.dtype.is_float:
             # If LLVM can see that only one lane of a truncated vector is stored, it forgets to truncate that lane.
-            is_somewhere = f.binary("icmp ne", self.bound[element.subject], Value("null", "ptr"))
-            mask = f.binary("and", mask, is_somewhere)
+            mask = self.disguised(mask, element.subject)
         for n, pointer in enumerate(pointers):
             part = f.shuffle(value, [n]) if len(pointers) > 1 and value.lanes > 1 else f.splat(value, lanes)
             if mask is None:
@@ -355,6 +357,10 @@ class Emitter:
             else:
                 name = f"llvm.masked.{'scatter' if pointer.lanes > 1 else 'store'}.{mangled(part)}.{mangled(pointer)}"
                 f.write(f.call_text(name, "void", [part, pointer, literal(1, "i32"), mask]))
+
+    def disguised(self, mask: Value, buffer: Buffer) -> Value:
+        """The same lanes, in a form that LLVM cannot see through."""
+        return self.f.binary("and", mask, self.f.binary("icmp ne", self.bound[buffer], Value("null", "ptr")))
 
 
 def _in_memory(held: Buffer | Expr) -> str:
