@@ -327,7 +327,7 @@ class Emitter:
     def load(self, element: Expr) -> Value:
         f, kind = self.f, _in_memory(element)
         pointers, lanes, mask = self.access(element)
-        if mask is not None and pointers[0].lanes == 1 and self.target and "avx512f" in self.target.features:
+        if mask is not None and pointers[0].lanes == 1 and self.target and self.target.has_mask_registers:
             # LLVM merges a load into an instruction with the same mask, and may split it off again with none.
             mask = self.disguised(mask, element.subject)
         loaded = []
