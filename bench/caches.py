@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-import numpy as np
-from cases import Feeds, tokens
+from cases import Feeds, decoder_step
 
 _PAST = "past_key_values"
 
@@ -15,12 +14,8 @@ def filled(feeds: Feeds, model: Path) -> Feeds:
         return feeds
     from jitort.tools.engines import import_engine  # Only here, since models are fetched without jitort.
 
-    batch, _, length, _ = next(iter(cache.values())).shape
-    prompt = {name: value[:, :, :0] for name, value in cache.items()} | {
-        "input_ids": tokens(batch, length),
-        "attention_mask": np.ones((batch, length), np.int64),
-        "position_ids": np.arange(length)[None].repeat(batch, axis=0),
-    }
+    batch, heads, length, _ = next(iter(cache.values())).shape
+    prompt = decoder_step(len(cache) // 2, heads, length=length, past=0, batch=batch)
     session = import_engine("onnxruntime").InferenceSession(model)
     present = session.run([name.replace(_PAST, "present") for name in cache], {name: prompt[name] for name in feeds})
     return feeds | dict(zip(cache, present))
