@@ -15,6 +15,7 @@ from jitort.ir.target import CACHE_LINE, Target
 
 UNROLL = 4
 _SUMS_IN_FLIGHT = 8  # Two multiply-adds start in each cycle, and take four.
+_MOST_STREAMS = 4  # of prefetches; more take the time of the arithmetic
 
 Sums = list[list[Register]]  # by row, and then by vector
 Prefetch = Callable[[Size], None]  # is told how many steps of the depth are done
@@ -78,14 +79,18 @@ class Tile:
         yield from (rounds * unroll + k for k in self.b.loop(count - rounds * unroll, "k"))
 
     def prefetcher(self, buffer: Buffer, start: Size, depth: Size, tile: Size, tiles: Size) -> Prefetch:
-        """Fetches a panel that is needed later, a little in each round. All tiles of rows share that work evenly."""
-        lines = max(self.unroll * self.width * buffer.dtype.itemsize // CACHE_LINE // 2, 1)
-        step = ceil_div(self.width, tiles)  # elements for each step of the depth
-        first = start + tile * ceil_div(depth * self.width, tiles)
+        """Fetches a panel that is needed later, a little in each round. All tiles of rows share that work evenly.
+
+        Each walks several parts of its share side by side, since memory delivers several streams faster than one.
+        """
+        lines = self.unroll * self.width * buffer.dtype.itemsize // CACHE_LINE  # that a round reads
+        streams = min(max(lines // 2, 1), _MOST_STREAMS)
+        step = ceil_div(self.width, tiles * streams)  # elements for each step of the depth
+        length = ceil_div(depth * self.width, tiles * streams)
 
         def each_round(done: Size) -> None:
-            for line in range(lines):
-                self.b.prefetch(buffer.address(first + (done + line * self.unroll // lines) * step))
+            for stream in range(streams):
+                self.b.prefetch(buffer.address(start + (tile * streams + stream) * length + done * step))
 
         return each_round
 
