@@ -1,5 +1,6 @@
 """Times one model in jitort, onnxruntime and OpenVINO. Only outputs that are like onnxruntime's earn a time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,12 +28,16 @@ class Comparison:
         """The reference always takes part."""
         return [engine for engine in ENGINES if engine in (REFERENCE, *self.asked)]
 
-    def measure(self, model: Path | bytes, feeds: Feeds, tolerance: float) -> dict[str, Result]:
+    def measure(
+        self, model: Path | bytes, feeds: Feeds, tolerance: float, on_turn: Callable[[], object] = lambda: None
+    ) -> dict[str, Result]:
         from jitort.tools.engines import Setup  # Only here, since models are fetched without jitort.
         from jitort.tools.race import race
 
         source, setup = model if isinstance(model, bytes) else str(model), Setup(self.threads)
-        entrants = race(self.engines, source, feeds, setup, rounds=self.rounds, burst_seconds=self.burst_seconds)
+        entrants = race(
+            self.engines, source, feeds, setup, rounds=self.rounds, burst_seconds=self.burst_seconds, on_turn=on_turn
+        )
         return {engine: self._result(entrant, tolerance) for engine, entrant in entrants.items()}
 
     def _result(self, entrant: "Entrant", tolerance: float) -> Result:

@@ -24,6 +24,13 @@ BURST_SECONDS = 0.05
 TOLERANCE = 1e-4
 
 
+def measure(workload: Workload, comparison: Comparison, limits: Limits) -> tuple[dict[str, Result], float]:
+    """The engines' results, and the peak rate between their turns. It drifts with the machine's clock and load."""
+    model, peaks = workload.model().SerializeToString(), []
+    results = comparison.measure(model, workload.feeds(), TOLERANCE, lambda: peaks.append(limits.flops_per_second(5)))
+    return results, max(peaks)
+
+
 def floor(workload: Workload, limits: Limits, peak: float) -> tuple[str, float | None]:
     """What bounds the workload, and the milliseconds that this takes."""
     if workload.group == "call":
@@ -57,8 +64,9 @@ def main() -> int:
     print_row("", [*(f"{engine} us" for engine in comparison.engines), "speedup", "floor"])
     for name in names:
         workload = WORKLOADS[name]
-        bound, floors[name] = floor(workload, limits, peak)
-        cases[name] = results = comparison.measure(workload.model().SerializeToString(), workload.feeds(), TOLERANCE)
+        results, peak_meanwhile = measure(workload, comparison, limits)
+        cases[name] = results
+        bound, floors[name] = floor(workload, limits, peak_meanwhile)
         cells = [format_cell(result, floors[name]) for result in results.values()]
         print_row(name, [*cells, format_speedup(speedup(results)), bound], results)
     machine = dict(target=target.name, flops_per_second=peak, bytes_per_second=bandwidth, floors_ms=floors)

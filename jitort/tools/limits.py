@@ -100,9 +100,9 @@ class Limits:
         self._target, self._threads = target, threads
         self._fma, self._read = (Library([object_code(f(target), target)], ["loop"]) for f in (fma_loop, read_loop))
 
-    def flops_per_second(self) -> float:
+    def flops_per_second(self, tries: int = 50) -> float:
         steps = 1_000_000
-        seconds = self._best_time(self._fma, vectors=1, steps=steps, passes=1, tries=50)
+        seconds = self._best_time(self._fma, vectors=1, steps=steps, passes=1, tries=tries)
         return self._threads * steps * fma_chains(self._target) * _lanes(self._target) * 2 / seconds
 
     def bytes_per_second(self, working_set: int) -> float:
