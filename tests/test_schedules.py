@@ -5,9 +5,11 @@ from collections import OrderedDict
 from dataclasses import replace
 
 import numpy as np
+import onnxruntime
 import pytest
 from support import agrees, assert_same, i64, model_for, rand, session
 
+import jitort
 from jitort.compiler import Compiler, build_driver
 from jitort.ir.program import Entry, Settings
 from jitort.ir.target import TARGETS
@@ -73,6 +75,39 @@ def test_convolution(target, attributes, x, w):
 )
 def test_transposed_convolution(attributes, x, w):
     agrees(f"y = ConvTranspose<{attributes}>(x, w)", dict(x=rand(*x)), w=rand(*w))
+
+
+@pytest.mark.parametrize("mark", [np.nan, np.inf, -9999, -1e20, np.finfo("f").min, 0])
+@pytest.mark.parametrize(
+    ("node", "x", "w"),
+    [
+        ("Conv<pads=[1,1,1,1]>", (1, 36, 21, 22), (72, 36, 3, 3)),
+        ("Conv<pads=[8,0], dilations=[2]>", (2, 64, 150), (35, 64, 5)),
+        ("ConvTranspose<strides=[2,3], dilations=[1,2]>", (1, 8, 14, 14), (8, 16, 3, 2)),
+    ],
+)
+def test_an_output_feels_only_its_own_window(node, x, w, mark):
+    x, w = rand(*x), rand(*w) / 24
+    block = (0, slice(None), *[slice(5, 13 if mark == 0 else 6)] * (x.ndim - 2))
+    marked = np.zeros_like(x)
+    x[block], marked[block] = mark, 1
+
+    def run(engine, x, w):
+        return session(model_for(f"y = {node}(x, w)", dict(x=x), w=w), engine).run(None, dict(x=x))[0]
+
+    got, want = run(jitort, x, w), run(onnxruntime, x, w)
+    untouched, within = (run(onnxruntime, part, np.ones_like(w)) == 0 for part in (marked, 1 - marked))
+    assert untouched.any() and not untouched.all()
+    np.testing.assert_allclose(got[untouched], want[untouched], atol=1e-4, equal_nan=False)
+    if not np.isfinite(mark):
+        np.testing.assert_array_equal(got[~untouched], want[~untouched])
+    assert mark != 0 or not got[within].any()
+
+
+def test_an_infinite_weight_gives_infinities():
+    w = rand(32, 32, 3, 3)
+    w[3, 4, 1, 2] = np.inf
+    agrees("y = Conv(x, w)", dict(x=rand(1, 32, 30, 30)), atol=1e-4, w=w)
 
 
 def test_depthwise_and_pointwise_take_turns():

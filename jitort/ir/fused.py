@@ -135,6 +135,7 @@ class Winograd:
     """A convolution of `image`. `weights` depend on the `point`, which counts through the points of all axes.
 
     `depth` is the channel. If the image is of int16, it counts pairs of channels, and the weights are words of two.
+    A float image also has `filters`, the weights by `taps`, for outputs that must be computed directly.
     """
 
     batch: tuple[Var, ...]
@@ -142,8 +143,10 @@ class Winograd:
     channel: Var
     depth: Var
     point: Var
+    taps: tuple[Var, ...]
     spatial: tuple[WinogradAxis, ...]
     weights: Panels
+    filters: Panels | None
     image: Expr
     epilogue: Epilogue
 

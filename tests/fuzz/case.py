@@ -8,6 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 CALLS = 4
+_TOLERANCE = 2e-4  # of a float tensor's largest element, or of 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,10 @@ class Case:
             return random_array(random, value.shape[:, call], value.dtype)
 
         return {value.name: array(value) for value in self.inputs()}
+
+    def tolerances(self, feed, wanted, evaluate):
+        """How far each output may be from the wanted one. `evaluate(model, feed)` gives a reference's results."""
+        return [_TOLERANCE * abs(array).max(initial=1) if array.dtype.kind == "f" else 0 for array in wanted]
 
     def _dimension(self, size):
         if is_fixed(size):

@@ -12,8 +12,6 @@ from jitort.runtime.machine import CPU_ENTRY, runnable_targets
 
 from .guard_pages import guard_pages
 
-_TOLERANCE = 2e-4  # of a float tensor's largest element, or of 1
-
 
 @dataclass(frozen=True)
 class Setup:
@@ -42,7 +40,7 @@ def check(case, setups):
     """The first failure, or None."""
     model = case.model()
     feeds = [case.feed(call) for call in case.calls]
-    references = _References(model)
+    references = _References(case, model)
     first = None
     for setup in setups:
         try:
@@ -56,7 +54,7 @@ def check(case, setups):
                 return Failure("shape", f"call {call}: {[array.shape for array in got]} for {shapes}", setup)
             if [array.tobytes() for array in got] != [array.tobytes() for array in again]:
                 return Failure("threads", f"call {call}: other bits on two threads", setup)
-            if difference := references.difference(got, call, feed) or _difference(got, earlier):
+            if difference := references.difference(got, call, feed) or _difference(case, feed, got, earlier):
                 return Failure("values", f"call {call}: {difference}", setup)
     return None
 
@@ -82,16 +80,9 @@ def _run(model, feeds, setup):
 class _References:
     """onnxruntime, and where it fails or disagrees, as it may for empty tensors, onnx's own evaluator."""
 
-    def __init__(self, model):
-        self._model, self._answers = model, {}
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        options.enable_mem_reuse = False  # It trusts inferred shapes, which are wrong where an open size is 1.
-        self._engines = (
-            lambda: onnxruntime.InferenceSession(model.SerializeToString(), options),
-            lambda: ReferenceEvaluator(model),
-        )
+    def __init__(self, case, model):
+        self._case, self._answers = case, {}
+        self._engines = lambda: _onnxruntime(model), lambda: ReferenceEvaluator(model)
 
     def difference(self, got, call, feed):
         differences = []
@@ -100,11 +91,19 @@ class _References:
                 self._answers[engine, call] = _attempt(engine, feed)
             want = self._answers[engine, call]
             if want is not None and [x.shape for x in want] == [x.shape for x in got]:
-                differences.append(_difference(got, want))
+                differences.append(_difference(self._case, feed, got, want))
                 if not differences[-1]:
                     return ""
         is_empty = any(array.size == 0 for array in feed.values())  # Then both references may fail.
         return "; ".join(differences) or ("" if is_empty else "no reference gives results of these shapes")
+
+
+def _onnxruntime(model):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.enable_mem_reuse = False  # It trusts inferred shapes, which are wrong where an open size is 1.
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def _attempt(engine, feed):
@@ -115,11 +114,15 @@ def _attempt(engine, feed):
         return None
 
 
-def _difference(got, want):
-    for position, (a, b) in enumerate(zip(got, want)):
+def _difference(case, feed, got, want):
+    tolerances = case.tolerances(feed, want, lambda model, feed: _onnxruntime(model).run(None, feed))
+    for position, (a, b, tolerance) in enumerate(zip(got, want, tolerances)):
         if a.dtype != b.dtype:
             return f"output {position} is {a.dtype}, and should be {b.dtype}"
-        wrong = ~(abs(a - b) <= _TOLERANCE * abs(b).max(initial=1)) if a.dtype.kind == "f" else a != b
+        wrong = a != b
+        if a.dtype.kind == "f":
+            with np.errstate(invalid="ignore"):
+                wrong &= ~(abs(a - b) <= tolerance) & ~(np.isnan(a) & np.isnan(b))
         if wrong.any():
             at = tuple(np.argwhere(wrong)[0].tolist())
             return f"{wrong.sum()} of {wrong.size} in output {position} differ; at {at}, {a[at]} should be {b[at]}"

@@ -2,7 +2,8 @@
 
 from . import control, elementwise, products, views  # noqa: F401 (They register their moves.)
 from .builder import Builder
+from .outliers import outlier_case
 
 
 def generate(seed):
-    return Builder(seed).case()
+    return outlier_case(seed) if seed % 8 == 7 else Builder(seed).case()

@@ -144,6 +144,20 @@ def convolution(g, x):
     return g.op(operator, x, w, *bias, shape=shape, scale=x.scale * w.scale * depth**0.5, group=groups, **attributes)
 
 
+@move(2, [FLOAT])
+def wide_convolution(g, x):
+    """Of stride 1, with enough constant filters for Winograd's method."""
+    need(x.rank in (3, 4) and is_fixed(x.shape[1]) and (x.shape[1:] > 0))
+    kernel = np.array([g.pick(3, 3, 3, 2, 5, 7 if x.rank == 3 else 1) for _ in x.shape[2:]])
+    dilations = np.array([g.pick(1, 1, 1, 2, 3) for _ in kernel])
+    spans, depth = (kernel - 1) * dilations, x.shape[1, 0] * kernel.prod()
+    before, after = g.pick((spans // 2, spans - spans // 2), (spans, 0 * spans), (0 * spans, 0 * spans))
+    shape = shape_of(x.shape[0], g.pick(16, 35, 64, 100), *(x.shape[2:] + (before + after - spans)[:, None]))
+    need((shape[2:] > 0) & (shape.prod(0) * depth < 1e8))
+    w = g.constant(g.random.standard_normal((shape[1, 0], x.shape[1, 0], *kernel)) * depth**-0.5, FLOAT)
+    return g.op("Conv", x, w, shape=shape, dilations=dilations.tolist(), pads=[*before.tolist(), *after.tolist()])
+
+
 @move(4, [FLOAT])
 def residual_block(g, x):
     """Many channels and small windows, as in image networks."""

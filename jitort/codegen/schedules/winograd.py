@@ -4,15 +4,16 @@ for each task: a block of tiles of the image, and a share of the filters
   for each tile: its inputs -> their values at the points, one axis after the other
   for each block of panels
     for each point: a matrix product over the channels
-    for each tile: the values at the points -> its outputs, and the epilogue
+    for each tile: the values at the points -> its outputs, any that an outlier has spoilt again, and the epilogue
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 
+from jitort.codegen.schedules.outliers import OutlierCheck, Pixel
 from jitort.codegen.schedules.prefetching import prefetch_row, streams_of
 from jitort.codegen.schedules.tasks import THREADS, Values, even_blocks, named, part, vector_steps
 from jitort.codegen.schedules.tiles import Tile, finish, integer_tile
@@ -55,6 +56,7 @@ class _Schedule:
         self.input_plane = self.most * self.channels + CACHE_LINE // narrow.itemsize
         self.sum_plane = self.most * self.panels * self.width + _SKEW
         self.inputs, self.sums = self.scratch(narrow, self.input_plane), self.scratch(self.tile.dtype, self.sum_plane)
+        self.outliers = OutlierCheck(self.b, w, self.tile, self.most) if w.filters else None
 
     def scratch(self, dtype: DType, plane: int) -> Buffer:
         return Buffer(dtype, math.prod(self.points) * plane, scratch=True)
@@ -86,20 +88,25 @@ class _Schedule:
         starts = [i + i // a.dilation * a.dilation * (len(a.from_points) - 1) for i, a in zip(spatial, self.w.spatial)]
         return dict(zip(self.w.batch, batch)), tuple(starts)
 
-    def into_points(self, n: Size, batch: Values, corner: Shape) -> None:
+    def pixel(self, batch: Values, corner: Shape, index: Shape, channel: Size) -> Expr:
         w = self.w
+        at = {a.source: start + i * a.dilation - a.before for a, start, i in zip(w.spatial, corner, index)}
+        within = all_of(*[inside(position, var.extent) for var, position in at.items()])
+        return when(within, Rewriter(batch | at | {w.channel: channel})(w.image), 0.0)
 
-        def source(index: Shape, channel: Size) -> Expr:
-            at = {a.source: start + i * a.dilation - a.before for a, start, i in zip(w.spatial, corner, index)}
-            within = all_of(*[inside(position, var.extent) for var, position in at.items()])
-            return when(within, Rewriter(batch | at | {w.channel: channel})(w.image), 0.0)
+    def into_points(self, n: Size, batch: Values, corner: Shape) -> None:
+        w, outliers = self.w, self.outliers
 
         def put(index: Shape, channel: Size, value: Expr) -> None:
             point = sizes.flatten(index, self.points)
             self.b.store(self.inputs[point * self.input_plane + n * self.channels + channel], value)
 
-        matrices = [axis.into_points for axis in w.spatial]
-        self.transform(matrices, w.image.dtype, self.channels, self.channels, source, put)
+        matrices, source = [axis.into_points for axis in w.spatial], partial(self.pixel, batch, corner)
+        if outliers:
+            outliers.start_tile()
+        self.transform(matrices, w.image.dtype, self.channels, self.channels, source, put, outliers)
+        if outliers:
+            outliers.end_tile(n, tuple(map(_within, w.spatial, corner)))
 
     def from_points(self, n: Size, block: Size, batch: Values, corner: Shape) -> None:
         w, b, span = self.w, self.b, self.panels * self.width
@@ -115,7 +122,11 @@ class _Schedule:
 
         whole = part(w.weights.panel.extent, self.panels, block) * self.width
         self.transform([axis.from_points for axis in w.spatial], self.tile.dtype, whole, span, source, put)
-        for index in b.loops(tuple(_within(axis, start) for axis, start in zip(w.spatial, corner))):
+        within = tuple(map(_within, w.spatial, corner))
+        if self.outliers:
+            pixel = partial(self.pixel, batch, corner)
+            self.outliers.correct(n, within, pixel, range(self.panels), block * self.panels, put)
+        for index in b.loops(within):
             at = {axis.output: start + i * axis.dilation for axis, start, i in zip(w.spatial, corner, index)}
             columns = whole if w.column.extent % self.width == 0 else part(w.column.extent, span, block)
             for column, _ in vector_steps(b, columns, self.tile.wide, self.tile.lanes):
@@ -128,8 +139,9 @@ class _Schedule:
         dtype: DType,
         count: Size,
         most: int,
-        source: Callable[[Shape, Size], Expr],
+        source: Pixel,
         put: Callable[[Shape, Size, Expr], None],
+        outliers: OutlierCheck | None = None,
     ) -> None:
         """Multiply each axis by its matrix, for each of `count` channels."""
         b, lanes, shape = self.b, self.target.lanes(dtype), [len(matrix[0]) for matrix in matrices]
@@ -137,12 +149,18 @@ class _Schedule:
             shape[axis] = len(matrix)
             between = _Between(b, dtype, tuple(shape), most)
             for index in b.loops((*shape[:axis], 1, *shape[axis + 1 :])):
+                if outliers:
+                    outliers.start_line()
                 for channel, _ in vector_steps(b, count, lanes, lanes):
                     places = [(*index[:axis], i, *index[axis + 1 :]) for i in range(len(matrix[0]))]
                     values = [b.let(source(place, channel), lanes) for place in places]
+                    if outliers:
+                        outliers.observe(values)
                     for place, value in zip(places, _times(matrix, values)):
                         (put if axis == len(matrices) - 1 else between.put)(place, channel, value)
-            source = between.get
+                if outliers:
+                    outliers.end_line(index[1:])
+            source, outliers = between.get, None
 
     def multiply(self, first: Size, count: Size, block: Size) -> None:
         w, b, tile = self.w, self.b, self.tile

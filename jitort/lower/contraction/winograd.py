@@ -2,7 +2,7 @@
 
 A tile of `m` outputs along an axis needs `m + taps - 1` products in place of `m * taps`, if inputs and weights are
 first evaluated as polynomials at that many points. The weights grow by as much. Floats lose a few bits of accuracy,
-and small integers none.
+and small integers none. The schedule computes directly what a much larger neighbour would spoil.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from functools import reduce
+from dataclasses import replace
 
 import numpy as np
 
@@ -31,6 +31,8 @@ _MOST_POINTS = {1: 8, 2: 6}  # along an axis, by the number of axes: rounding er
 _MOST_WHOLE_POINTS = 6
 _TRANSFORM_PRICE = 3  # instructions for each point of each axis, in multiply-adds
 _WEIGHT_PRICE = 16  # tiles that must use a weight before its journey from memory is hidden
+_PART = 1 << 12  # filters times channels that are transformed at a time, within L2
+_LARGEST_WEIGHT = 2.0**24
 _LEAST_GAIN = 1.2
 _LEAST_INTEGER_GAIN = 1.6  # The direct product multiplies bytes, which is a third faster than int16.
 
@@ -50,23 +52,29 @@ class Winograd(Tiled):
             weight = weights[point, depth, column]
         self.channel, self.depth, self.point, self.batch = channel, depth, point, variables([item])
         self.image = self.copied = loadable(x[item, channel, *inputs], (*self.batch, *inputs, channel))
-        self.weights = in_panels(weight, (), (point, depth), column, target.panel_width(column.extent, FLOAT32))
+        width, self.taps = target.panel_width(column.extent, FLOAT32), tuple(map(Var, window.kernel))
+        self.weights = in_panels(weight, (), (point, depth), column, width)
+        self.filters = None
+        if w.dtype is FLOAT32:
+            self.filters = in_panels(w[column, depth, *self.taps], (), (*self.taps, depth), column, width)
         self.spatial = tuple(
             fused.WinogradAxis(output, source, before, dilation, _listed(each.inputs), _listed(each.outputs))
             for output, source, before, dilation, each in zip(
                 outputs, inputs, window.before, window.dilations, transforms
             )
         )
-        bound = (*inputs, channel, depth, point, self.weights.panel, self.weights.offset)
-        super().__init__((item, column, *outputs), column, bound, (self.image, self.weights.value))
+        packed = [self.weights, self.filters] if self.filters else [self.weights]
+        bound = (*inputs, channel, depth, point, *self.taps, *[var for p in packed for var in (p.panel, p.offset)])
+        super().__init__((item, column, *outputs), column, bound, (self.image, *[each.value for each in packed]))
 
     def wishes(self) -> Iterable[tuple[Expr, Var]]:
         return [(self.image, self.channel)]
 
     def kernel(self, load: Callable[[Expr], Expr], epilogue: fused.Epilogue) -> fused.Fused:
-        weights = fused.Panels(self.weights.panel, self.weights.offset, load(self.weights.value))
-        loops = self.batch, self.column, self.channel, self.depth, self.point
-        return fused.Winograd(*loops, self.spatial, weights, load(self.image), epilogue)
+        weights, filters = (each and replace(each, value=load(each.value)) for each in (self.weights, self.filters))
+        assert weights is not None
+        loops = self.batch, self.column, self.channel, self.depth, self.point, self.taps
+        return fused.Winograd(*loops, self.spatial, weights, filters, load(self.image), epilogue)
 
 
 def as_winograd(x: Tensor, w: Tensor, window: Window, target: Target) -> Tensor | None:
@@ -86,7 +94,12 @@ def as_winograd(x: Tensor, w: Tensor, window: Window, target: Target) -> Tensor 
     if x.dtype is not FLOAT32 or w.dtype is not FLOAT32:
         return None
     best = next(_candidates(x, w, window, _MOST_POINTS[rank], _LEAST_GAIN), None)
-    return Winograd(x, w, window, best, target) if best else None
+    return Winograd(x, w, window, best, target) if best and _is_moderate(folding.fold(w)) else None
+
+
+def _is_moderate(weights: np.ndarray) -> bool:
+    """Whether they are finite, and small enough for the products at the points not to overflow."""
+    return bool(max(weights.max(), -weights.min()) < _LARGEST_WEIGHT)
 
 
 def _in_integers(counts: IntegerSum, image: Shape, weight: Shape, window: Window, target: Target) -> Tensor | None:
@@ -138,12 +151,29 @@ def _listed(matrix: np.ndarray) -> fused.Matrix:
 
 def _transformed(w: Tensor, matrices: list[np.ndarray]) -> Tensor:
     """The weights by point, channel and filter. Those of int16 are small enough to be exact in float32."""
-    matrix = reduce(np.kron, matrices).astype(np.float32)
     filters, channels = map(sizes.fixed, w.shape[:2])
+    shape = math.prod(map(len, matrices)), channels, filters
 
     def load() -> np.ndarray:
-        taps = folding.fold(w).reshape(filters, channels, -1).transpose(2, 1, 0).reshape(matrix.shape[1], -1)
-        return (matrix @ taps).astype(w.dtype.numpy, copy=False).reshape(len(matrix), channels, filters)
+        taps, result = folding.fold(w).transpose(*range(2, w.rank), 1, 0), np.empty(shape, w.dtype.numpy)
+        step = max(_PART // filters, 1)
+        for start in range(0, channels, step):
+            part = taps[..., start : start + step, :].astype(np.float32, order="C")
+            for axis, matrix in enumerate(matrices):
+                part = _multiplied(matrix, part, axis)
+            result[:, start : start + step] = part.reshape(len(result), -1, filters)
+        return result
 
     name = f"winograd {[each.shape for each in matrices]} "
-    return Constant((len(matrix), channels, filters), w.dtype, load, lambda: name + folding.digest(w))
+    return Constant(shape, w.dtype, load, lambda: name + folding.digest(w))
+
+
+def _multiplied(matrix: np.ndarray, array: np.ndarray, axis: int) -> np.ndarray:
+    """Term by term, since a BLAS orders and fuses the operations differently on each processor."""
+    slices = np.moveaxis(array, axis, 0)
+    result = np.zeros((len(matrix), *slices.shape[1:]), np.float32)
+    for total, row in zip(result, matrix.astype(np.float32)):
+        for factor, term in zip(row, slices):
+            if factor:
+                total += factor * term
+    return np.moveaxis(result, 0, axis)

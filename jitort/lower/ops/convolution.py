@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+import itertools
+import math
+from typing import Any, NamedTuple
 
 from jitort.ir import sizes
-from jitort.ir.expr import Expr, inside, when
+from jitort.ir.expr import Expr, all_of, const, inside, when
 from jitort.ir.guards import pin, require, require_equal
 from jitort.ir.sizes import Shape, Size
 from jitort.lower.contraction import contract
@@ -111,7 +113,8 @@ def conv_transpose(
 ) -> Tensor:
     """An output position is `cell * stride + phase`, and each phase is a plain convolution with its share of the taps.
 
-    The phases join the output channels as columns of one product, so no zero is stuffed between the inputs.
+    Phases that read the same cells join the output channels as columns of one product. So no zero is stuffed between
+    the inputs or among the weights, where it would cost time and spread a NaN.
     """
     details = x.shape, w.shape, group
     require(x.rank == w.rank > 2 and group > 0, _MISMATCH, *details)
@@ -134,34 +137,65 @@ def conv_transpose(
         source = padded(x, [count - 1 for count in taps], [cell - extent for cell, extent in zip(cells, extents)])
     channels, filters = w.shape[0] // group, w.shape[1]
 
-    def weight(outer: Shape, tap: Shape, phase: Shape, inner: Shape) -> Expr:
-        offsets = [(count - 1 - t) * step + p for count, t, step, p in zip(taps, tap, steps, phase)]
-        value = w[outer[0] * channels + outer[1], inner[0], *[offset // gap for offset, gap in zip(offsets, spacing)]]
-        for offset, span, gap in zip(offsets, spans, spacing):
-            value = when(inside(offset, span) & (offset % gap < 1), value, 0)
-        return value
+    def product(runs: tuple[_Phases, ...]) -> Tensor:
+        counts, phases = tuple(len(run.lags) for run in runs), tuple(len(run.phases) for run in runs)
 
-    columns = sizes.product(steps) * filters
-    by_phase = compute_parts([(group, channels), taps, steps, (filters,)], weight).reshape(
-        group, channels, *taps, columns
-    )
-    sums = contract(
-        site.target,
-        (x.shape[0], *cells, group, columns),
-        (*taps, channels),
-        lambda i, k: source[i[0], i[-2] * channels + k[-1], *[cell + tap for cell, tap in zip(i[1:-2], k)]],
-        lambda i, k: by_phase[i[-2], k[-1], *k[:-1], i[-1]],
-    )
+        def weight(outer: Shape, tap: Shape, phase: Shape, inner: Shape) -> Expr:
+            places = zip(runs, tap, phase, steps, spacing)
+            kernel = [(run.lag(t) * step + run.phases.start + p) // gap for run, t, p, step, gap in places]
+            return w[outer[0] * channels + outer[1], inner[0], *kernel]
+
+        def pixel(i: Shape, k: Shape) -> Expr:
+            cell = [at + count - 1 - run.lag(t) for at, count, run, t in zip(i[1:-2], taps, runs, k)]
+            return source[i[0], i[-2] * channels + k[-1], *cell]
+
+        columns = sizes.product(phases) * filters
+        by_phase = compute_parts([(group, channels), counts, phases, (filters,)], weight)
+        by_column = by_phase.reshape(group, channels, *counts, columns)
+        shape, depth = (x.shape[0], *cells, group, columns), (*counts, channels)
+        return contract(site.target, shape, depth, pixel, lambda i, k: by_column[i[-2], k[-1], *k[:-1], i[-1]])
+
+    along_axes = [_phase_runs(pin(count), step, gap) for count, step, gap in zip(w.shape[2:], steps, spacing)]
+    products = {runs: product(runs) for runs in itertools.product(*along_axes)}
 
     def element(item: Size, channel: Size, *position: Size) -> Expr:
         shifted = [place + start for place, start in zip(position, starts)]
-        phase = sizes.flatten([place % step for place, step in zip(shifted, steps)], steps)
         cell = [place // step for place, step in zip(shifted, steps)]
-        return sums[item, *cell, channel // filters, phase * filters + channel % filters]
+        value = const(0, x.dtype)
+        for runs, sums in products.items():
+            counts = tuple(len(run.phases) for run in runs)
+            phase = [place % step - run.phases.start for place, step, run in zip(shifted, steps, runs)]
+            column = sizes.flatten(phase, counts) * filters + channel % filters
+            value = when(all_of(*map(inside, phase, counts)), sums[item, *cell, channel // filters, column], value)
+        return value
 
     y = _biased(compute((x.shape[0], group * filters, *outputs), element), b)
     y.innermost = 1
     return y
+
+
+class _Phases(NamedTuple):
+    """Neighbouring phases along one axis, which all read the cells that lie `lags` before their own."""
+
+    phases: range
+    lags: range  # the farthest first
+
+    def lag(self, tap: Size) -> Size:
+        return self.lags.start + tap * self.lags.step
+
+
+def _phase_runs(taps: int, step: int, gap: int) -> list[_Phases]:
+    """Phases that no tap reaches are left out."""
+    lags: dict[int, list[int]] = {}
+    for tap in reversed(range(taps)):
+        lags.setdefault(tap * gap % step, []).append(tap * gap // step)
+    runs: list[_Phases] = []
+    for phase, own in sorted(lags.items()):
+        run = _Phases(range(phase, phase + 1), range(own[0], own[-1] - 1, -(gap // math.gcd(gap, step))))
+        if runs and (runs[-1].phases.stop, runs[-1].lags) == (phase, run.lags):
+            run = run._replace(phases=range(runs.pop().phases.start, phase + 1))
+        runs.append(run)
+    return runs
 
 
 def _crop(
