@@ -1,4 +1,4 @@
-"""The error bounds that codegen/maths.py states for float32."""
+"""The error bounds that ir/maths.py states for float32."""
 
 import math
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from jitort.codegen.ssa import Function, Value, element_type, literal
-from jitort.ir.dtypes import BOOL, DType
+from jitort.ir.dtypes import BOOL, UINT64, DType
 from jitort.ir.errors import InvalidGraph
 
 _FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "rem": "frem"}
@@ -85,12 +85,22 @@ def cast(f: Function, value: Value, old: DType, new: DType) -> Value:
     if new.is_float:
         return f.convert("sitofp" if old.kind == "i" else "uitofp", value, element)
     if old.is_float:
-        whole = f.convert("fptoui" if new.kind == "u" and new.bits >= 32 else "fptosi", value, f"i{max(new.bits, 32)}")
-        whole = f.pure(f"freeze {whole}", whole.element, whole.lanes, [whole])  # Out of range gives some number.
-        return whole if new.bits >= 32 else f.convert("trunc", whole, element)
+        return _truncated(f, value, new)
     if new.bits == old.bits:
         return value
     return f.convert("trunc" if new.bits < old.bits else "sext" if old.kind == "i" else "zext", value, element)
+
+
+def _truncated(f: Function, value: Value, new: DType) -> Value:
+    """See `DType.cast_through`. LLVM's conversions give poison out of range, which a select may pass over."""
+    through, element = new.cast_through, element_type(new.cast_through)
+    fits = f.binary("fcmp olt", f.intrinsic("fabs", value), literal(-through.lowest, value.element))
+    whole = f.select(fits, f.convert("fptosi", value, element), literal(through.lowest, element))
+    if new is UINT64:
+        above = f.binary("fcmp oge", value, literal(2.0**63, value.element))
+        below = f.binary("fcmp olt", value, literal(2.0**64, value.element))
+        whole = f.select(f.binary("and", above, below), f.convert("fptoui", value, element), whole)
+    return whole if new.bits == through.bits else f.convert("trunc", whole, element_type(new))
 
 
 def floor_divide(f: Function, number: Value, divisor: Value, natural: bool) -> Value:

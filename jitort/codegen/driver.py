@@ -29,35 +29,30 @@ _SPINS_BEFORE_YIELD = 256
 _TUPLE_ITEMS = tuple.__basicsize__  # where a tuple keeps its items,
 _ARRAY_DATA = object.__basicsize__  # and a numpy array the address of its data
 
-# Each replaces only the bits for denormals: FTZ and DAZ in MXCSR, and FZ in FPCR.
-_FLUSH = {
-    "x86_64": f"""
+# The floating-point control register, by default and with denormals taken for zero: MXCSR, and FPCR.
+_FLOAT_MODES = {"x86_64": (0x1F80, 0x9FC0), "aarch64": (0, 1 << 24)}
+_SWAP_MODE = {
+    "x86_64": """
 declare void @llvm.x86.sse.stmxcsr(ptr)
 declare void @llvm.x86.sse.ldmxcsr(ptr)
-define i64 @{abi.FLUSH}(i64 %mode) #0 {{
+define internal i64 @swap_mode(i64 %mode) #0 {
   %slot = alloca i32
   call void @llvm.x86.sse.stmxcsr(ptr %slot)
   %old = load i32, ptr %slot
-  %kept = and i32 %old, {~0x8040}
-  %low = trunc i64 %mode to i32
-  %chosen = and i32 %low, {0x8040}
-  %new = or i32 %kept, %chosen
+  %new = trunc i64 %mode to i32
   store i32 %new, ptr %slot
   call void @llvm.x86.sse.ldmxcsr(ptr %slot)
   %result = zext i32 %old to i64
   ret i64 %result
-}}""",
-    "aarch64": f"""
+}""",
+    "aarch64": """
 declare i64 @llvm.aarch64.get.fpcr()
 declare void @llvm.aarch64.set.fpcr(i64)
-define i64 @{abi.FLUSH}(i64 %mode) #0 {{
+define internal i64 @swap_mode(i64 %mode) #0 {
   %old = call i64 @llvm.aarch64.get.fpcr()
-  %kept = and i64 %old, {~(1 << 24)}
-  %chosen = and i64 %mode, {1 << 24}
-  %new = or i64 %kept, %chosen
-  call void @llvm.aarch64.set.fpcr(i64 %new)
+  call void @llvm.aarch64.set.fpcr(i64 %mode)
   ret i64 %old
-}}""",
+}""",
 }
 
 
@@ -87,19 +82,27 @@ class _Memory:
 
 
 def build_driver(target: Target) -> Routine:
-    functions = [_function(target, abi.DRIVE, _drive, 6), _function(target, abi.SERVE, _serve, 2)]
+    functions = [_function(target, abi.DRIVE, _drive, 6, 3), _function(target, abi.SERVE, _serve, 2, 0)]
     declarations = {name: text for _, declared in functions for name, text in declared.items()}
     text = machine.module_text(
-        [*[text for text, _ in functions], _FLUSH[target.architecture]], declarations.values(), target
+        [*[text for text, _ in functions], _SWAP_MODE[target.architecture]], declarations.values(), target
     )
     return Routine(machine.object_code(text, target))
 
 
-def _function(target: Target, name: str, write: Callable[..., Scalar], arity: int) -> tuple[str, dict[str, str]]:
+def _function(
+    target: Target, name: str, write: Callable[..., Scalar], arity: int, pool_position: int
+) -> tuple[str, dict[str, str]]:
     b, parameters = Builder(), {Register(INT64): Value(f"%argument{n}", "i64") for n in range(arity)}
-    result = b.register(write(b, *[register.value for register in parameters]))
+    arguments, swap_mode = [register.value for register in parameters], Register(INT64)
+    default, flushing = _FLOAT_MODES[target.architecture]
+    flushes = _Memory(arguments[pool_position])[PoolWord.FLUSHES].ne(0)
+    own_mode = b.let(_call(swap_mode.value, where(flushes, flushing, default)))
+    result = b.register(write(b, *arguments))
+    b.let(_call(swap_mode.value, own_mode))
     emitter = Emitter([_Memory.buffer], target=target)
     emitter.bound = {**parameters, _Memory.buffer: Value("null", "ptr")}  # type: ignore[dict-item]
+    emitter.bound[swap_mode] = emitter.f.convert("ptrtoint", Value("@swap_mode", "ptr"), "i64")
     emitter.block(b.block)
     return emitter.f.finish(name, list(parameters.values()), emitter.bound[result]), emitter.f.declarations
 

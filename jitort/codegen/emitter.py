@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from jitort.codegen import arithmetic, dots, maths
+from jitort.codegen import arithmetic, dots
 from jitort.codegen.ssa import ALWAYS, Bindings, Function, Value, element_type, literal, literals, mangled, vector_type
-from jitort.ir import loops, sizes
+from jitort.ir import loops, maths, sizes
 from jitort.ir.dtypes import BOOL, FLOAT32
 from jitort.ir.expr import Complaint, Expr, walk
 from jitort.ir.loops import Assign, Block, Buffer, For, If, Prefetch, Statement, Store, While

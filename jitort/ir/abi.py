@@ -2,7 +2,6 @@
 
     status = drive(plan, arrays, workspace, pool, fuel, fresh)
     serve(pool, worker)
-    old_mode = flush(mode)
     status = kernel(arguments, first_task, end_task, scratch)
 
 `drive` runs a stage's script. `arrays` is a Python tuple of the stage's inputs and then its results, as C-contiguous
@@ -11,16 +10,15 @@ numpy arrays. With `fresh` it starts from the top; without, it goes on from wher
 
 `serve` is the life of a worker thread, numbered from 1. It returns once the pool is closed.
 
-`flush` sets whether the calling thread takes denormal numbers for zero: with 0, ALL_DENORMALS or an old mode.
+Both compute in IEEE 754's default mode, but for what the pool says of denormals, and give the thread its own mode back.
 """
 
 from enum import IntEnum
 
-DRIVE, SERVE, FLUSH = "jitort_drive", "jitort_serve", "jitort_flush"
+DRIVE, SERVE = "jitort_drive", "jitort_serve"
 DONE, PAUSED = 0, -1  # A positive status is a kernel's complaint, counted from 1.
 FUEL = 1 << 32  # some tens of milliseconds
 ONE_INSTRUCTION = -1  # as fuel
-ALL_DENORMALS = -1
 ALIGNMENT = 64
 
 
@@ -45,14 +43,15 @@ class WorkspaceWord(IntEnum):
 
 
 class PoolWord(IntEnum):
-    """A pool starts as zeros, but for the first five words and the workers' locks."""
+    """A pool starts as zeros, but for the words before CLOSED and the workers' locks."""
 
     THREADS = 0  # with the caller's own
     SPINS = 1  # how often an idle worker looks for work before it sleeps
     ACQUIRE = 2  # address of PyThread_acquire_lock
     RELEASE = 3  # address of PyThread_release_lock
     YIELD = 4  # address of sched_yield
-    CLOSED = 5  # To close the pool, set this, and then release every worker's lock.
+    FLUSHES = 5  # whether denormal numbers are taken for zero
+    CLOSED = 6  # To close the pool, set this, and then release every worker's lock.
     BUSY = 8  # A caller that finds the pool busy does the work alone.
     TICKETS = 16
     UNFINISHED = 24

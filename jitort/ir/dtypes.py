@@ -45,6 +45,14 @@ class DType:
         return {"i": INT8, "u": UINT8}[self.kind] if 1 < self.bits < 8 else self
 
     @property
+    def cast_through(self) -> DType:
+        """A float that is cast to this integer type first becomes one of that type, and then wraps around.
+
+        NaN, and a float that neither type holds, become its lowest value. This is what x86 does.
+        """
+        return INT32 if self.highest <= INT32.highest else INT64
+
+    @property
     def is_float(self) -> bool:
         return self.kind == "f"
 
@@ -98,3 +106,15 @@ _BY_NUMPY_NAME = {dtype.numpy_name.rstrip("_"): dtype for dtype in BY_CODE.value
 def from_numpy(dtype: np.dtype) -> DType | None:
     """The element type of arrays of this dtype, or None if ONNX has none."""
     return _BY_NUMPY_NAME.get(dtype.name) if dtype.isnative else None
+
+
+def convert(array: np.ndarray, dtype: DType) -> np.ndarray:
+    """As generated code casts. numpy's answer for a float out of range depends on the processor and the length."""
+    with np.errstate(all="ignore"):
+        if array.dtype.kind != "f" or not dtype.is_integer:
+            return array.astype(dtype.numpy)
+        lowest = float(dtype.cast_through.lowest)
+        whole = np.where(abs(array) < -lowest, array, lowest).astype(dtype.cast_through.numpy).astype(dtype.numpy)
+        if dtype is UINT64:
+            return np.where((array >= 2.0**63) & (array < 2.0**64), array.astype(np.uint64), whole)
+        return whole

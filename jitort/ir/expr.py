@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from jitort.ir import sizes
-from jitort.ir.dtypes import BOOL, FLOAT32, INT64, UINT8, DType
+from jitort.ir.dtypes import BOOL, FLOAT32, INT64, UINT8, DType, convert
 from jitort.ir.errors import Error, InvalidArgument, InvalidGraph
 from jitort.ir.sizes import Atom, Comparison, Compound, Data, Shape, Size, Symbolic
 
@@ -135,11 +135,11 @@ class Expr(Operand):
         return function(*operands)
 
     def cast(self, dtype: DType) -> Expr:
-        """Convert as C does, to a type that generated code computes in."""
+        """Convert as `dtypes.convert` does, to a type that generated code computes in."""
         if dtype is self.dtype:
             return self
-        if self.op == "const" and not (self.dtype.is_float and dtype.is_integer):
-            return const(self.subject, dtype)
+        if self.op == "const":
+            return const(convert(np.array(self.subject, self.dtype.numpy), dtype).item(), dtype)
         return node("cast", dtype, (self,))
 
     def bitcast(self, dtype: DType) -> Expr:

@@ -1,9 +1,13 @@
-"""Evaluates constant tensors with numpy, from the same expressions that kernels are made of."""
+"""Evaluates constant tensors with numpy, from the same expressions that kernels are made of.
+
+It uses only operations whose results IEEE 754 fixes, so every machine folds to the same bits.
+"""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,12 +15,14 @@ import numpy as np
 import xxhash
 
 from jitort.graph.limits import MAX_FOLDED, MAX_FOLDED_FROM_LITTLE, MAX_FOLDED_GROWTH
-from jitort.ir import sizes
-from jitort.ir.expr import Expr, identity
-from jitort.ir.sizes import Atom, Data, Size
+from jitort.ir import maths, sizes
+from jitort.ir.dtypes import FLOAT32, convert
+from jitort.ir.expr import Expr, identity, node
+from jitort.ir.sizes import Atom, Data, Size, Var
 from jitort.lower.tensor import Computed, Constant, Tensor, ancestors, variables
 
 _ALWAYS_FOLDED = 1 << 16  # elements
+_PART = 1 << 13  # elements
 
 _digests: WeakKeyDictionary[Tensor, str] = WeakKeyDictionary()
 _largest_steps: WeakKeyDictionary[Tensor, int] = WeakKeyDictionary()
@@ -27,27 +33,53 @@ def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
+def _fma(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+    if a.dtype != np.float32:
+        return a * b + c
+    product = np.float64(a) * b  # It is exact.
+    total = np.asarray(product + c)
+    error = (product - (total - (total - product))) + (c - (total - product))
+    # An inexact sum is made odd, so that rounding it again gives what rounding once would.
+    is_even = total.view(np.int64) & 1 == 0
+    return np.where(is_even & (abs(error) > 0), np.nextafter(total, error * np.inf), total).astype(np.float32)
+
+
+def _expanded(op: str, x: np.ndarray) -> np.ndarray:
+    """A function of `ir.maths`, in parts small enough for its many intermediate values to stay in the cache."""
+    argument, flat = node("local", FLOAT32), x.reshape(-1)
+    formula, result = maths.EXPANSIONS[op](argument), np.empty(x.size, np.float32)
+    for start in range(0, x.size, _PART):
+        evaluation = _Evaluation((), {})
+        evaluation.done[argument] = flat[start : start + _PART]
+        result[start : start + _PART] = evaluation.expr(formula)
+    return result.reshape(x.shape)
+
+
 OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "lt", "le", "eq", "ne", "xor")},
-    **{name: getattr(np, name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "exp", "log", "tanh")},
+    **{name: getattr(np, name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
+    **{name: partial(_expanded, name) for name in maths.EXPANSIONS},
     "div": _divide,
     "rem": np.fmod,
-    "min": np.minimum,
-    "max": np.maximum,
-    "larger": np.maximum,
+    "min": lambda a, b: np.where((a < b) | (a != a), a, b),  # np.minimum picks either zero, by the processor.
+    **dict.fromkeys(("max", "larger"), lambda a, b: np.where((a > b) | (a != a), a, b)),
     "and": np.bitwise_and,
     "or": np.bitwise_or,
     "not": np.invert,
     "flip": lambda a: (a.astype(np.uint8) ^ np.uint8(128)).astype(np.uint8 if a.dtype == np.int8 else np.int8),
     "shl": np.left_shift,
     "shr": np.right_shift,
-    "fma": lambda a, b, c: (np.float64(a) * b + c).astype(a.dtype) if a.dtype.kind == "f" else a * b + c,
+    "fma": _fma,
     "select": np.where,
 }
 _REDUCTIONS: dict[str, Any] = {
     "add": np.add,
     "mul": np.multiply,
-    **{op: OPERATIONS[op] for op in ("min", "max", "larger", "and", "or")},
+    "min": np.minimum,
+    "max": np.maximum,
+    "larger": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
 }
 
 
@@ -85,7 +117,7 @@ def fold(tensor: Tensor) -> np.ndarray:
             continue
         assert isinstance(each, Computed)
         with np.errstate(all="ignore"):
-            values[each] = _Evaluation(each, values).result()
+            values[each] = _Evaluation((*variables(each.axes), *each.over), values).result(each)
         if values[each].size <= 64:
             _small_values[each] = values[each].copy()
         for source in each.sources:
@@ -126,20 +158,20 @@ def _work(tensor: Tensor) -> int:
 class _Evaluation:
     """One tensor's body for all indices at once. Each loop variable runs along an array axis of its own."""
 
-    def __init__(self, tensor: Computed, values: dict[Tensor, np.ndarray]) -> None:
-        self.tensor, self.values = tensor, values
-        self.variables = (*variables(tensor.axes), *tensor.over)
+    def __init__(self, variables: tuple[Var, ...], values: dict[Tensor, np.ndarray]) -> None:
+        self.variables, self.values = variables, values
         self.extents = [sizes.fixed(var.extent) for var in self.variables]
         self.done: dict[Expr, np.ndarray] = {}
         self.active: Any = True  # where the enclosing `when`s lead here
 
-    def result(self) -> np.ndarray:
-        tensor = self.tensor
+    def result(self, tensor: Computed) -> np.ndarray:
         empty = np.zeros((), tensor.dtype.numpy)
         everything = np.broadcast_to(empty if 0 in self.extents else self.expr(tensor.body), self.extents)
         if tensor.over:
             axes, start = tuple(range(-len(tensor.over), 0)), identity(tensor.combiner, tensor.dtype).subject
             everything = _REDUCTIONS[tensor.combiner].reduce(everything, axes, empty.dtype, initial=start)
+            if tensor.dtype.is_float and tensor.combiner in ("min", "max", "larger"):
+                everything = everything + 0  # Of two zeros, processors pick different ones.
         return np.asarray(everything).reshape([sizes.fixed(extent) for extent in tensor.shape])
 
     def atom(self, atom: Atom) -> np.ndarray:
@@ -176,7 +208,7 @@ class _Evaluation:
                     raise expr.subject.error(expr.subject.text)
                 return args[1]
             case "cast":
-                return args[0]
+                return convert(args[0], expr.dtype)
             case "bitcast":
                 return args[0].view(expr.dtype.numpy)
         return OPERATIONS[expr.op](*args)

@@ -15,8 +15,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from jitort.ir import sizes
-from jitort.ir.dtypes import BOOL, INT64, DType
+from jitort.ir import maths, sizes
+from jitort.ir.dtypes import BOOL, INT64, DType, convert
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Expr, identity
 from jitort.ir.guards import equal, pin, require
@@ -227,8 +227,7 @@ class _Interpreter:
                 return self.cast(expr, exact.top) if dtype is BOOL else self.ratio(exact.top, exact.bottom, dtype)
             value = self.rounded("trunc", value)
         if not isinstance(value, Symbolic):
-            with np.errstate(all="ignore"):
-                return np.array(value, expr.args[0].dtype.numpy).astype(dtype.numpy).item()
+            return convert(np.array(value, expr.args[0].dtype.numpy), dtype).item()
         if dtype is BOOL:
             return not self.equal(value, 0)
         return self.fitting(value, dtype)
@@ -242,6 +241,8 @@ class _Interpreter:
         return value
 
     def operation(self, op: str, operands: Sequence[Expr], args: list[Any]) -> Any:
+        if maths.calls_library(op, operands[0].dtype):
+            raise NeedsData
         if op in folding.OPERATIONS and not any(isinstance(arg, Symbolic | _Ratio) for arg in args):
             with np.errstate(all="ignore"):
                 arrays = [np.array(arg, operand.dtype.numpy) for arg, operand in zip(args, operands)]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xxhash
 
-from jitort.ir import dtypes, sizes
+from jitort.ir import dtypes, maths, sizes
 from jitort.ir.dtypes import DType
 from jitort.ir.errors import Fail, InvalidArgument, InvalidGraph
 from jitort.ir.expr import Expr, Operand, Rewriter, Scalar, as_expr, const, node, walk
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 MOST_ELEMENTS = 1 << 56  # Far beyond any memory, and sizes in bytes still fit in 64 bits.
 _DEEPEST_VIEW = 4  # quotients within quotients
-_UNFOLDABLE = frozenset({"libm", "call", "erf"})
 
 
 class Tensor(Operand):
@@ -227,7 +226,7 @@ class Computed(Tensor):
             not outer
             and all(source.is_constant for source in self.sources)
             and all(isinstance(extent, int) for extent in shape + tuple(var.extent for var in self.over))
-            and not any(part.op in _UNFOLDABLE for part in parts)
+            and not any(part.op == "call" or maths.calls_library(part.op, part.dtype) for part in parts)
         )
 
     @cached_property

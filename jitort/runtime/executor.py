@@ -13,6 +13,7 @@ from jitort.ir.errors import Fail
 from jitort.ir.program import ENTROPY, FUNCTIONS, Entry, HostStep
 from jitort.runtime.allocators import Arena, Arenas
 from jitort.runtime.custom import CustomOperators
+from jitort.runtime.float_mode import DefaultFloatMode
 from jitort.runtime.host import check_finite, run_step
 from jitort.runtime.linker import Driver
 from jitort.runtime.options import RunOptions
@@ -38,7 +39,7 @@ class Executor:
         custom: CustomOperators,
     ) -> None:
         self.program, self.driver, self.pool, self.arenas, self.profile = program, driver, pool, arenas, profile
-        self.drive = driver.drive_without_denormals if pool.denormal_as_zero else driver.drive
+        self.drive = driver.drive
         self.custom = custom
         self.options = RunOptions()
         self.destinations: Values = {}  # the caller's own arrays, for results of these names
@@ -154,7 +155,8 @@ class Executor:
         if entry.rooms:
             inputs = list(map(_readable, inputs))
         custom = self.custom.on_host.get(step.operator)
-        outputs = custom.run(step, inputs) if custom else run_step(step, inputs, self)
+        with DefaultFloatMode():
+            outputs = custom.run(step, inputs) if custom else run_step(step, inputs, self)
         if step.check_finite:
             check_finite(step, outputs)
         if self.profile:

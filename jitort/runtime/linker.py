@@ -14,7 +14,6 @@ from jitort.runtime.locks import COMPILING
 
 _WORD, _ADDRESS = ctypes.c_int64, ctypes.c_void_p
 _DRIVE = ctypes.CFUNCTYPE(_WORD, _ADDRESS, ctypes.py_object, _ADDRESS, _ADDRESS, _WORD, _WORD)
-_FLUSH = ctypes.CFUNCTYPE(_WORD, _WORD)
 _SERVE = ctypes.CFUNCTYPE(None, _ADDRESS, _WORD)
 
 _library_numbers = itertools.count()  # LLVM never lets a library's name be used again.
@@ -45,18 +44,9 @@ class Driver:
     """The entry points of `abi`. Calling one releases the GIL."""
 
     def __init__(self, code: bytes) -> None:
-        self._library = Library([code], [abi.DRIVE, abi.SERVE, abi.FLUSH])
+        self._library = Library([code], [abi.DRIVE, abi.SERVE])
         self.drive: Callable[..., int] = _DRIVE(self._library.address(abi.DRIVE))
         self.serve: Callable[[int, int], None] = _SERVE(self._library.address(abi.SERVE))
-        self.flush: Callable[[int], int] = _FLUSH(self._library.address(abi.FLUSH))
-
-    def drive_without_denormals(self, *arguments: Any) -> int:
-        """The calling thread gets its own mode back, so the caller's arithmetic is left as it was."""
-        mode = self.flush(abi.ALL_DENORMALS)
-        try:
-            return self.drive(*arguments)
-        finally:
-            self.flush(mode)
 
 
 @cache
@@ -71,4 +61,5 @@ def _jit() -> Any:
 
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    return binding.create_lljit_compiler(suppress_errors=True)
+    # The other linker maps each section apart, and aborts the process if two land gigabytes from each other.
+    return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)

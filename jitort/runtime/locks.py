@@ -5,7 +5,27 @@ import sys
 import threading
 from contextlib import ExitStack
 
-COMPILING = threading.RLock()
+from jitort.runtime.float_mode import DefaultFloatMode
+
+
+class _CompileLock:
+    """It is reentrant. Its holder computes in the default float mode, as what it makes may serve other processes."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._held: list[ExitStack] = []
+
+    def __enter__(self) -> None:
+        with ExitStack() as held:
+            held.enter_context(self._lock)
+            held.enter_context(DefaultFloatMode())
+            self._held.append(held.pop_all())
+
+    def __exit__(self, *_: object) -> None:
+        self._held.pop().close()
+
+
+COMPILING = _CompileLock()
 
 _held_for_fork: list[ExitStack] = []
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jitort.ir.abi import ALL_DENORMALS, WORKER_WORDS, PoolWord
+from jitort.ir.abi import WORKER_WORDS, PoolWord
 from jitort.runtime.linker import Driver
 from jitort.runtime.locks import COMPILING
 from jitort.runtime.memory import address_of, aligned_bytes
@@ -38,9 +38,9 @@ class Pool:
     def start(self, driver: Driver) -> int:
         with COMPILING:
             if not self.address:
-                self._crew = _Crew(self.threads, SPINS if self.spinning else 0)
+                self._crew = _Crew(self.threads, SPINS if self.spinning else 0, self.denormal_as_zero)
                 self._close = weakref.finalize(self, self._crew.dismiss)
-                self._crew.start(driver, ALL_DENORMALS if self.denormal_as_zero else 0)
+                self._crew.start(driver)
                 _started.add(self)
                 self.address = self._crew.address
             return self.address
@@ -53,31 +53,29 @@ class Pool:
 class _Crew:
     """The memory that the workers share. Each of them keeps it alive, and none keeps the Pool alive."""
 
-    def __init__(self, threads: int, spins: int) -> None:
+    def __init__(self, threads: int, spins: int, flushes: bool) -> None:
         self._locks = {worker: _allocate_lock() for worker in range(1, threads)}
         words = self._words = aligned_bytes(8 * (PoolWord.WORKERS + threads * WORKER_WORDS)).view(np.int64)
         words[:] = 0
         words[PoolWord.THREADS], words[PoolWord.SPINS] = threads, spins
         words[PoolWord.ACQUIRE], words[PoolWord.RELEASE] = _address(_acquire_lock), _address(_release_lock)
-        words[PoolWord.YIELD] = _address(_yield)
+        words[PoolWord.YIELD], words[PoolWord.FLUSHES] = _address(_yield), flushes
         for worker, lock in self._locks.items():
             _acquire_lock(lock, 0)
             words[PoolWord.WORKERS + worker * WORKER_WORDS] = lock
             weakref.finalize(self, _free_lock, lock).atexit = False
         self.address = address_of(words)
 
-    def start(self, driver: Driver, flushed: int) -> None:
+    def start(self, driver: Driver) -> None:
         for worker in self._locks:
-            arguments = driver, worker, flushed
-            threading.Thread(target=self._serve, args=arguments, name=f"jitort-{worker}", daemon=True).start()
+            threading.Thread(target=self._serve, args=(driver, worker), name=f"jitort-{worker}", daemon=True).start()
 
     def dismiss(self) -> None:
         self._words[PoolWord.CLOSED] = 1
         for lock in self._locks.values():
             _release_lock(lock)
 
-    def _serve(self, driver: Driver, worker: int, flushed: int) -> None:
-        driver.flush(flushed)
+    def _serve(self, driver: Driver, worker: int) -> None:
         driver.serve(self.address, worker)
 
 

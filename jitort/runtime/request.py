@@ -9,6 +9,7 @@ from jitort.ir.errors import InvalidArgument
 from jitort.ir.program import Entry, Room, Signature, ValueInfo
 from jitort.runtime.executor import Executor, unshared
 from jitort.runtime.feeds import admit, check_shape
+from jitort.runtime.float_mode import DefaultFloatMode
 from jitort.runtime.program import Program, Values
 
 
@@ -34,11 +35,12 @@ class Request:
 
     def admit(self, feed: Values) -> dict[str, Any]:
         values = {name: feed[name] for name in self.junction.roomy}  # These were admitted before they began to grow.
-        for info in self.inputs:
-            if info.name in values:
-                check_shape(info, values[info.name].shape)
-            else:
-                values[info.name] = admit(info, feed.get(info.name))
+        with DefaultFloatMode():  # Lists of numbers are rounded here.
+            for info in self.inputs:
+                if info.name in values:
+                    check_shape(info, values[info.name].shape)
+                else:
+                    values[info.name] = admit(info, feed.get(info.name))
         return values
 
     def run(self, executor: Executor, feed: Values) -> list[Any]:

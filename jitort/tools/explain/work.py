@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from jitort.codegen.maths import EXPANSIONS
 from jitort.ir import loops
 from jitort.ir.dtypes import FLOAT32, DType
 from jitort.ir.expr import Expr, exp, walk
 from jitort.ir.fused import Attention, Contraction, Epilogue, Fused, InTurn, Nest, RowPasses, Winograd
 from jitort.ir.loops import Buffer, Kernel, Register
+from jitort.ir.maths import EXPANSIONS
 from jitort.ir.sizes import Size, Var
 
 Value = Callable[[Size], int]

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from jitort.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from jitort.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from jitort.ir.expr import Expr, clamp, const, fma, libm, when, where
 
 _EXP = (1.0, 0.999999707, 0.499991495, 0.166676362, 0.0418979311, 0.00829031476)
@@ -89,3 +89,8 @@ def _wave(name: str, lead: float, x: Expr) -> Expr:
 
 EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {"exp": exp, "log": log, "tanh": tanh, "erf": erf}
 IN_PLACE_OF_LIBM = {"sin": partial(_wave, "sin", 0.0), "cos": partial(_wave, "cos", 0.5)}
+
+
+def calls_library(op: str, dtype: DType) -> bool:
+    """Whether the C library may compute it. Its last bits are that library's own, so it cannot be folded."""
+    return op == "libm" or (op in EXPANSIONS and dtype is not FLOAT32)
