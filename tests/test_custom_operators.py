@@ -1,4 +1,5 @@
 import math
+import os
 import pickle
 import subprocess
 import sys
@@ -155,3 +156,65 @@ assert not {"onnx", "numba"} & set(sys.modules)
 assert jitort.ops.Neg([1.0]) == -1 and "numba" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def refuses_plainly(x):
+    if x < 0:
+        raise ValueError("negative")
+    return x
+
+
+def refuses_with_the_value(x):
+    if x < 0:
+        raise ValueError("negative", x)
+    return x
+
+
+@pytest.mark.parametrize("function", [refuses_plainly, refuses_with_the_value, lambda x: x if x >= 0 else None])
+def test_exception_of_a_scalar_operator_fails_the_run(function, capfd):
+    options = with_scalar(function)
+    options.intra_op_num_threads = 2
+    session = opened(ALONE, options)
+    for size, place in (1, 0), (37, 36), (200_000, 0), (200_000, 199_999):
+        x = np.ones(size, np.float32)
+        x[place] = -1
+        with pytest.raises(jitort.Fail, match=r"my\.Op node 'y'.*raised"):
+            session.run(None, {"x": x})
+        assert_same(session.run(None, {"x": abs(x)}), [abs(x)])
+    assert capfd.readouterr() == ("", "")
+
+
+def test_exception_of_a_scalar_operator_is_freed():
+    script = """
+import jitort, numpy as np
+from numba.core.runtime import rtsys
+from test_custom_operators import ALONE, opened, refuses_with_the_value, with_scalar
+session = opened(ALONE, with_scalar(refuses_with_the_value))
+try:
+    session.run(None, {"x": -np.ones(50, np.float32)})
+except jitort.Fail:
+    stats = rtsys.get_allocation_stats()
+assert stats.alloc == stats.free > 0, stats
+"""
+    environment = os.environ | {"NUMBA_NRT_STATS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script], check=True, env=environment)
+
+
+def test_scalar_operator_fails_where_an_integer_has_no_answer():
+    table, graph = np.arange(3), "(int64[N] x) => (y) { y = my.Op(x) }"
+    session = opened(graph, with_scalar(lambda x: table[x] + 6 // x, [np.int64], np.int64))
+    assert_same(session.run(None, {"x": np.array([1, 2])}), [np.array([7, 5])])
+    for bad in 0, 3:
+        with pytest.raises(jitort.Fail, match="raised"):
+            session.run(None, {"x": np.array([1, bad])})
+    assert opened(ALONE, with_scalar(lambda x: 1 / x)).run(None, {"x": np.zeros(1, np.float32)}) == [np.inf]
+
+
+def test_scalar_operator_does_not_raise_in_a_branch_that_is_not_taken():
+    graph = """(float x, int64 n) => (y) {
+        y = Loop(n, "", x) <body = b (int64 i, bool c, float v) => (bool d, float w) {
+            d = Identity(c) low = Less(v, zero)
+            w = If(low) <then_branch = t () => (float a) { a = Neg(v) },
+                         else_branch = e () => (float b) { b = my.Op(v) }> }> }"""
+    session = opened(graph, with_scalar(refuses_plainly), zero=np.float32(0))
+    assert session.run(None, {"x": np.array(-2, np.float32), "n": np.array(3)}) == [2]

@@ -9,8 +9,8 @@ from typing import Any
 from jitort.codegen import arithmetic, dots
 from jitort.codegen.ssa import ALWAYS, Bindings, Function, Value, element_type, literal, literals, mangled, vector_type
 from jitort.ir import loops, maths, sizes
-from jitort.ir.dtypes import BOOL, FLOAT32
-from jitort.ir.expr import Complaint, Expr, walk
+from jitort.ir.dtypes import BOOL, FLOAT32, DType
+from jitort.ir.expr import Complaint, Expr, node, walk
 from jitort.ir.loops import Assign, Block, Buffer, For, If, Prefetch, Statement, Store, While
 from jitort.ir.sizes import Atom, Compound, Data, Lane, Size
 from jitort.ir.target import Target
@@ -174,7 +174,11 @@ class Emitter:
                 name = (expr.subject or op) + "f" * (expr.dtype is FLOAT32)
                 return self.each_lane(args, element, lambda scalars: f.call_text(name, element, scalars))
             case "call":
-                return self.call(f.convert("inttoptr", args[0], "ptr"), args[1:], element)
+                # A subject lists the distinct types of several results. One call serves the expressions of them all.
+                returned = expr.subject or (expr.dtype,)
+                for dtype, value in zip(returned, self.call(f.convert("inttoptr", args[0], "ptr"), args[1:], returned)):
+                    self.done[node("call", dtype, expr.args, subject=expr.subject)] = value
+                return self.done[expr]
             case "relax":
                 return self.relax()
             case "atomic":
@@ -219,21 +223,26 @@ class Emitter:
         scalars = [[self.f.shuffle(arg, [n]) if arg.lanes > 1 else arg for arg in args] for n in range(lanes)]
         return self.gathered([self.f.effect(call(each), element) for each in scalars])
 
-    def call(self, callee: Value, args: list[Value], element: str) -> Value:
+    def call(self, callee: Value, args: list[Value], returned: Sequence[DType]) -> list[Value]:
         """Only for the lanes that count: the function need not end, or be harmless, for what the others hold."""
-        lanes = max([arg.lanes for arg in args], default=1)
+        lanes, elements = max([arg.lanes for arg in args], default=1), [*map(element_type, returned)]
+        kind = elements[0] if len(elements) == 1 else f"{{{', '.join(elements)}}}"
 
         def called(n: int) -> Bindings:
             scalars = ", ".join(str(self.f.shuffle(arg, [n]) if arg.lanes > 1 else arg) for arg in args)
-            return {n: self.f.effect(f"call {element} {callee.name}({scalars})", element)}
+            whole = self.f.effect(f"call {kind} {callee.name}({scalars})", kind)
+            if len(elements) == 1:
+                return {0: whole}
+            return {k: self.f.effect(f"extractvalue {whole}, {k}", element) for k, element in enumerate(elements)}
 
-        def result(n: int) -> Value:
+        def results(n: int) -> Bindings:
             if self.mask is None or lanes == 1:
-                return called(n)[n]
-            counts = self.f.shuffle(self.mask, [n])
-            return self.f.branch(counts, partial(called, n), lambda: {n: literal(0, element)})[n]
+                return called(n)
+            zeros: Bindings = {k: literal(0, element) for k, element in enumerate(elements)}
+            return self.f.branch(self.f.shuffle(self.mask, [n]), partial(called, n), lambda: zeros)
 
-        return self.gathered([result(n) for n in range(lanes)])
+        by_lane = [results(n) for n in range(lanes)]
+        return [self.gathered([each[k] for each in by_lane]) for k in range(len(elements))]
 
     def gathered(self, scalars: list[Value]) -> Value:
         if len(scalars) == 1:

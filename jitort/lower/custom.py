@@ -9,7 +9,7 @@ from typing import Any
 from jitort.graph.model import Graph
 from jitort.ir import dtypes, errors
 from jitort.ir.dtypes import BOOL, INT64, UINT8
-from jitort.ir.expr import Expr, const, lift, node
+from jitort.ir.expr import Complaint, Expr, check, const, lift, node
 from jitort.ir.program import FUNCTIONS, CustomDeclaration, ScalarSignature
 from jitort.lower.known import unknowable
 from jitort.lower.registry import Lowering, OnHost
@@ -37,11 +37,14 @@ def _call(signature: ScalarSignature, address: Expr, /, *inputs: Tensor | None, 
     if found != list(signature.inputs):
         raise errors.InvalidGraph(f"it is registered for inputs of the types {list(signature.inputs)}, and has {found}")
     output, constants = dtypes.BY_NAME[signature.output], _attribute_values(signature, attributes)
+    complaint = Complaint("its function raised an exception", errors.Fail)
+    returned = (UINT8 if output is BOOL else output, BOOL)  # the result, and whether the function raised
 
     def element(*elements: Expr) -> Expr:
         # In C's calling convention a bool is a byte.
-        arguments = [x.cast(UINT8) if x.dtype is BOOL else x for x in elements]
-        return node("call", UINT8 if output is BOOL else output, (address, *arguments, *constants)).cast(output)
+        arguments = address, *[x.cast(UINT8) if x.dtype is BOOL else x for x in elements], *constants
+        result, raised = (node("call", dtype, arguments, subject=returned) for dtype in returned)
+        return check(~raised, result, complaint).cast(output)
 
     return lift(element, *inputs).as_type(output)
 

@@ -18,6 +18,8 @@ from jitort.ir.program import CustomDeclaration, HostStep, ScalarSignature
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+    from jitort.runtime.scalar_function import ScalarFunction
+
 ShapeRule = Callable[..., Sequence[Sequence[int | None]]]
 
 
@@ -59,18 +61,11 @@ class ScalarOperator:
         return ScalarOperator, (self.declaration, self.function)  # Machine code stays in its process.
 
     @cached_property
-    def compiled(self) -> Any:
-        """numba's C callback. Its address is good for as long as it lives."""
-        import numba
+    def compiled(self) -> ScalarFunction:
+        from jitort.runtime.scalar_function import ScalarFunction  # numba is slow to import.
 
-        signature = self.declaration.scalar
-        assert signature is not None
-        names = [signature.output, *signature.inputs, *[kind for _, kind, _ in signature.attributes]]
-        result, *parameters = [numba.from_dtype(dtypes.BY_NAME[name].numpy) for name in names]
-        try:
-            return numba.cfunc(result(*parameters), error_model="numpy")(self.function)
-        except numba.core.errors.NumbaError as error:
-            raise InvalidArgument(f"numba cannot compile the operator {self.declaration.operator}: {error}") from None
+        assert self.declaration.scalar is not None
+        return ScalarFunction(self.declaration.operator, self.declaration.scalar, self.function)
 
 
 CustomOperator = ArrayOperator | ScalarOperator
