@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,12 +9,13 @@ import numpy as np
 
 from jitort.ir.dtypes import STRING
 from jitort.ir.errors import Error, NeedsCopy
+from jitort.ir.packing import byte_count, is_packed
 from jitort.ir.program import Room
 from jitort.runtime.devices import require_cpu
 from jitort.runtime.executor import unshared
 from jitort.runtime.memory import address_of, bytes_at
 from jitort.runtime.options import RunOptions
-from jitort.runtime.values import OrtValue, element_type_of, wrap_output
+from jitort.runtime.values import OrtValue, PackedTensor, element_type_of, wrap_output
 
 if TYPE_CHECKING:
     from jitort.runtime.session import Session
@@ -35,14 +35,15 @@ class IOBinding:
         self._inputs[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self.bind_cpu_input(name, ortvalue.value())
+        # Packed elements are unpacked by each run, which so sees later writes.
+        self.bind_cpu_input(name, ortvalue if _holds_packed(ortvalue) else ortvalue.value())
 
     def bind_input(
         self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
     ) -> None:
         """The caller keeps the memory at `buffer_ptr` alive for as long as it is bound."""
         require_cpu(device_type)
-        self.bind_cpu_input(name, _tensor_at(name, buffer_ptr, element_type, shape))
+        self.bind_ortvalue_input(name, _tensor_at(name, buffer_ptr, element_type, shape))
 
     def bind_output(
         self,
@@ -61,11 +62,11 @@ class IOBinding:
         elif element_type is None or shape is None:
             raise ValueError("`element_type` and `shape` are to be provided if pre-allocated memory is provided")
         else:
-            self._outputs[name] = OrtValue(_tensor_at(name, buffer_ptr, element_type, shape))
+            self._outputs[name] = _tensor_at(name, buffer_ptr, element_type, shape)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         _require_known("output", name, self._output_types)
-        if ortvalue.is_tensor() and not ortvalue.value().flags.writeable:
+        if ortvalue.is_tensor() and not _memory_of(ortvalue).flags.writeable:
             raise RuntimeError(f"The output {name!r} cannot be bound to a read-only array")
         self._outputs[name] = ortvalue
 
@@ -94,9 +95,11 @@ class IOBinding:
     def _run(self, session: Session, options: RunOptions | None) -> None:
         if not self._outputs:
             raise RuntimeError("Error in execution: at least one output must be bound")
-        buffers = {name: value.value() for name, value in self._outputs.items() if value and value.is_tensor()}
+        bound = {name: value for name, value in self._outputs.items() if value and value.is_tensor()}
+        buffers = {name: value.value() for name, value in bound.items()}
+        direct = {name: buffer for name, buffer in buffers.items() if not _holds_packed(bound[name])}
         try:
-            results = dict(zip(self._outputs, self._compute(session, options, buffers)))
+            results = dict(zip(self._outputs, self._compute(session, options, direct)))
         except (Error, ValueError) as error:
             raise RuntimeError(f"Error in execution: {error}") from error
         for name, buffer in buffers.items():
@@ -108,6 +111,8 @@ class IOBinding:
         for name, result in results.items():
             if name not in buffers:
                 self._outputs[name] = wrap_output(result, self._output_types[name])
+            elif name not in direct:
+                bound[name].update_inplace(result)
             elif result is not buffers[name]:
                 buffers[name][...] = result
 
@@ -123,6 +128,14 @@ class IOBinding:
             return self._compute(session, options, buffers)
 
 
+def _holds_packed(value: OrtValue) -> bool:
+    return isinstance(value._content, PackedTensor)
+
+
+def _memory_of(value: OrtValue) -> np.ndarray:
+    return value._content.memory if _holds_packed(value) else value._content
+
+
 def _describe(value: Any) -> tuple[Any, ...]:
     return (value.dtype, value.shape) if isinstance(value, np.ndarray) else (type(value),)
 
@@ -132,16 +145,17 @@ def _require_known(role: str, name: str, known: Iterable[str]) -> None:
         raise RuntimeError(f"Cannot bind the {role} {name!r}: the model's {role}s are {sorted(known)}")
 
 
-def _tensor_at(name: str, address: int, element_type: Any, shape: Sequence[int]) -> np.ndarray:
+def _tensor_at(name: str, address: int, element_type: Any, shape: Sequence[int]) -> OrtValue:
     dtype = element_type_of(element_type)
     if dtype is STRING or min(shape, default=0) < 0:
         raise RuntimeError(f"{name!r} cannot be bound by address as a tensor({dtype}) of shape {list(shape)}")
-    size = math.prod(shape) * dtype.itemsize
-    if size == 0:
-        return np.empty(shape, dtype.numpy)
-    if not address:
+    size = byte_count(dtype, tuple(shape))
+    if size and not address:
         raise RuntimeError(f"{name!r} cannot be bound to the address 0")
-    return bytes_at(address, size).view(dtype.numpy).reshape(shape)
+    memory = bytes_at(address, size) if size else np.empty(0, np.uint8)
+    if is_packed(dtype):
+        return OrtValue(PackedTensor(memory, dtype, tuple(map(int, shape))))
+    return OrtValue(memory.view(dtype.numpy).reshape(shape))
 
 
 def _twins(buffers: dict[str, np.ndarray], inputs: dict[str, Any]) -> dict[str, str]:
@@ -174,7 +188,7 @@ def _apart(buffers: dict[str, np.ndarray], inputs: Iterable[Any]) -> dict[str, n
 
 def _read_in_place(values: Iterable[Any]) -> Iterator[np.ndarray]:
     for value in values:
-        content = value.value() if isinstance(value, OrtValue) else value
+        content = value._content if isinstance(value, OrtValue) else value
         if isinstance(content, list):
             yield from _read_in_place(content)
         elif isinstance(content, np.ndarray) and content.flags.c_contiguous:

@@ -3,15 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jitort.ir import dtypes
 from jitort.ir.dtypes import STRING, DType
+from jitort.ir.packing import byte_count, is_packed, pack, unpack
 from jitort.runtime.devices import OrtMemoryInfo, require_cpu
 from jitort.runtime.memory import address_of
 from jitort.runtime.sparse import SparseTensor
+
+
+@dataclass(frozen=True, eq=False)
+class PackedTensor:
+    """Elements of under eight bits, as they lie behind an address. In an array each has a byte to itself."""
+
+    memory: np.ndarray
+    dtype: DType
+    shape: tuple[int, ...]
+
+    @classmethod
+    def at_start_of(cls, array: np.ndarray, dtype: DType) -> PackedTensor:
+        """As in onnxruntime, the array gives the shape, and its first bytes hold all the elements."""
+        return cls(array.ravel().view(np.uint8)[: byte_count(dtype, array.shape)], dtype, array.shape)
+
+    def read(self) -> np.ndarray:
+        array = unpack(self.memory, self.dtype, self.shape)
+        array.flags.writeable = False  # It is a copy, so a write would be lost.
+        return array
+
+
+_TENSORS = np.ndarray, PackedTensor
 
 
 class OrtValue:
@@ -39,7 +63,7 @@ class OrtValue:
         dtype = element_type_of(onnx_element_type)
         if dtype is STRING or dtype.itemsize != data.itemsize:
             raise RuntimeError(f"An array of {data.dtype} cannot be read as a tensor({dtype})")
-        return cls(data.view(dtype.numpy))
+        return cls(PackedTensor.at_start_of(data, dtype) if _is_raw(data, dtype) else data.view(dtype.numpy))
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -54,6 +78,9 @@ class OrtValue:
         require_cpu(memory_info.name if memory_info else device_type)
         dtype = element_type_of(element_type)
         try:
+            if is_packed(dtype):
+                extents = np.broadcast_shapes(shape)  # Refuses a negative size.
+                return cls(PackedTensor(np.zeros(byte_count(dtype, extents), np.uint8), dtype, extents))
             return cls(np.full(shape, "", object) if dtype is STRING else np.zeros(shape, dtype.numpy))
         except (MemoryError, ValueError) as error:
             raise RuntimeError(f"Cannot allocate a tensor({dtype}) of shape {list(shape)}: {error}") from None
@@ -68,7 +95,7 @@ class OrtValue:
 
     def value(self) -> Any:
         """The content, of any kind, as `run` would give it."""
-        return self._content
+        return self._content.read() if isinstance(self._content, PackedTensor) else self._content
 
     def numpy(self) -> np.ndarray:
         return self._tensor().view()
@@ -82,7 +109,7 @@ class OrtValue:
         return self._content is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self._content, np.ndarray)
+        return isinstance(self._content, _TENSORS)
 
     def is_sparse_tensor(self) -> bool:
         return isinstance(self._content, SparseTensor)
@@ -103,13 +130,20 @@ class OrtValue:
         return dtypes.BY_NAME[name].code
 
     def shape(self) -> list[int]:
-        return self._content.dense_shape() if self.is_sparse_tensor() else list(self._tensor().shape)
+        return self._content.dense_shape() if self.is_sparse_tensor() else list(self._storage().shape)
 
     def data_ptr(self) -> int:
-        return address_of(self._tensor()) if self._tensor().size else 0
+        storage = self._storage()
+        if isinstance(storage, np.ndarray) and is_packed(_element(storage)):
+            raise RuntimeError(
+                f"This {self.data_type()} shares an array with a byte for each element, and an address stands for "
+                "packed ones. Copy it with update_inplace to a value from ortvalue_from_shape_and_type"
+            )
+        memory = storage.memory if isinstance(storage, PackedTensor) else storage
+        return address_of(memory) if memory.size else 0
 
     def tensor_size_in_bytes(self) -> int:
-        return self._tensor().nbytes
+        return byte_count(_element(self._storage()), self._storage().shape)
 
     def device_name(self) -> str:
         return "cpu"
@@ -117,11 +151,16 @@ class OrtValue:
     def update_inplace(self, data: np.ndarray | OrtValue) -> None:
         """Copy in as many elements, of the same type."""
         mine, theirs = self._tensor(), OrtValue(data)._tensor()
+        if isinstance(data, np.ndarray) and _is_raw(theirs, _element(mine)):
+            theirs = PackedTensor.at_start_of(theirs, _element(mine)).read()
         if (mine.dtype, mine.size) != (theirs.dtype, theirs.size):
             raise RuntimeError(
                 f"Cannot update {mine.dtype}{list(mine.shape)} in place from {theirs.dtype}{list(theirs.shape)}"
             )
-        mine[...] = theirs.reshape(mine.shape)
+        if isinstance(self._content, PackedTensor):
+            self._content.memory[...] = pack(theirs, self._content.dtype)
+        else:
+            mine[...] = theirs.reshape(mine.shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.numpy(), dtype, copy=copy)
@@ -136,12 +175,18 @@ class OrtValue:
         return f"OrtValue({self.data_type()}{self.shape() if self.is_tensor() else ''})"
 
     def _tensor(self) -> np.ndarray:
+        storage = self._storage()
+        return storage.read() if isinstance(storage, PackedTensor) else storage
+
+    def _storage(self) -> np.ndarray | PackedTensor:
         if not self.is_tensor():
             raise RuntimeError(f"This OrtValue is a {self.data_type()}, and not a tensor")
         return self._content
 
 
 def wrap_output(content: Any, declared: str) -> OrtValue:
+    if isinstance(content, np.ndarray) and content.itemsize == 1 and is_packed(dtype := _element(content)):
+        content = PackedTensor(pack(content, dtype), dtype, content.shape)
     value = OrtValue(content)
     value._declared = "" if value.is_tensor() else declared
     return value
@@ -153,6 +198,11 @@ def element_type_of(given: Any) -> DType:
     if found is None:
         raise RuntimeError(f"{given!r} is not an element type of ONNX")
     return found
+
+
+def _is_raw(array: np.ndarray, dtype: DType) -> bool:
+    """Whether the array is plain bytes, which hold packed elements of the type."""
+    return is_packed(dtype) and array.dtype in (np.uint8, np.int8)
 
 
 def _unwrapped(content: Any) -> Any:
@@ -167,8 +217,8 @@ def _unwrapped(content: Any) -> Any:
         case list():
             if not all(isinstance(item, OrtValue | np.ndarray | list | dict) for item in content):
                 raise RuntimeError("The items of a sequence must be arrays, lists, dicts or OrtValues")
-            return [_unwrapped(item) for item in content]
-        case dict() | SparseTensor() | None:
+            return [OrtValue(item).value() for item in content]
+        case dict() | PackedTensor() | SparseTensor() | None:
             return content
     raise RuntimeError(f"An OrtValue cannot hold a {type(content).__name__}")
 
@@ -187,6 +237,8 @@ def _type_of(content: Any) -> str:
 
 
 def _element(content: Any) -> DType:
+    if isinstance(content, PackedTensor):
+        return content.dtype
     if isinstance(content, np.ndarray | np.generic) and content.dtype.kind != "U":
         return element_type_of(content.dtype)
     return STRING if isinstance(content, str) else dtypes.FLOAT32 if isinstance(content, float) else dtypes.INT64
