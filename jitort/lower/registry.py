@@ -16,6 +16,7 @@ from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from jitort.graph.model import Graph, Node
+from jitort.ir.guards import Guards
 from jitort.ir.sizes import Size, Var
 from jitort.ir.target import Target
 from jitort.lower.tensor import Tensor
@@ -45,6 +46,7 @@ class Site(Protocol):
 
     node: Node
     target: Target
+    guards: Guards
     counters: tuple[Var, ...]  # of the native loops around the node
     entropy: Tensor  # two uint64: a seed for the session, and a number that is new in each run
 
@@ -57,7 +59,7 @@ class Site(Protocol):
     def strings(self, texts: Sequence[str]) -> Tensor:
         """A constant vector of strings."""
 
-    def lower_graph(self, graph: Graph, inputs: Sequence[Tensor], counter: Var | None = None) -> list[Tensor]:
+    def lower_graph(self, graph: Graph, inputs: Sequence[Tensor | Opaque], counter: Var | None = None) -> list[Tensor]:
         """A subgraph's outputs, within this stage. Raises OnHost or NeedsData if any of its nodes does."""
 
     def on_host_with(self, body: Graph, **attributes: Any) -> OnHost:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from jitort.ir import sizes
 from jitort.ir.errors import Error
@@ -17,19 +18,27 @@ Side = Callable[[], list[Tensor]]
 
 def either(condition: Tensor, then: Side, otherwise: Side, *, guards: Guards) -> list[Tensor]:
     """The results of the side that the condition picks. Raises NeedsData if a side might fail, or shapes differ."""
-    start, known = next(sizes.serials), set(guards.facts)
-    try:
+    start = next(sizes.serials)
+    with tentatively(guards):
         first, second = then(), otherwise()
-    except Error:
-        raise NeedsData from None
-    finally:  # A call that breaks one of these assertions may never take that side, so it only needs other code.
-        guards.facts.update({key: Fact(*key) for key in guards.facts if key not in known})
     if _may_fail([*first, *second], start):
         raise NeedsData
     for a, b in zip(first, second):
         if a.type is not b.type or a.rank != b.rank or not all(map(equal, a.shape, b.shape)):
             raise NeedsData
     return [where(condition.reshape(), a, b).as_type(a.type) for a, b in zip(first, second)]
+
+
+@contextmanager
+def tentatively(guards: Guards) -> Iterator[None]:
+    """For lowering what may never run. An error becomes NeedsData, and an assertion only asks for other code."""
+    known = set(guards.facts)
+    try:
+        yield
+    except Error:
+        raise NeedsData from None
+    finally:
+        guards.facts.update({key: Fact(*key) for key in guards.facts if key not in known})
 
 
 def _may_fail(results: Sequence[Tensor], start: int) -> bool:

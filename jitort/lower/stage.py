@@ -88,6 +88,7 @@ class _Walk:
     def __init__(self, model: Model, entry: Entry, boundary: Boundary, settings: Settings) -> None:
         self.model, self.entry, self.boundary, self.target = model, entry, boundary, TARGETS[settings.target]
         self.custom, self.check_finite = custom_lowerings(settings.custom), settings.check_finite
+        self.guards = boundary.guards
         self.given = {info.name: info for info in entry.available}
         rooms = {name: room for room in entry.rooms for name in (room.input, room.output)}
         self.scope: Scope = {info.name: boundary.enter(info, rooms.get(info.name)) for info in entry.available}
@@ -221,7 +222,7 @@ class _Walk:
     def strings(self, texts: Sequence[str]) -> Tensor:
         return self.boundary.numbered(np.array(texts, object))
 
-    def lower_graph(self, graph: Graph, inputs: Sequence[Tensor], counter: Var | None = None) -> list[Tensor]:
+    def lower_graph(self, graph: Graph, inputs: Sequence[Tensor | Opaque], counter: Var | None = None) -> list[Tensor]:
         outer = self.scope, self.node, self.branches, self.measured, self.constants, self.counters
         self.counters += () if counter is None else (counter,)
         self.scope = ChainMap(dict(zip([info.name for info in graph.inputs], inputs)), self.scope)

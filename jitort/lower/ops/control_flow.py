@@ -7,9 +7,8 @@ guarded to make at least one trip.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -17,13 +16,14 @@ from jitort.graph.model import Graph
 from jitort.ir import dtypes
 from jitort.ir.dtypes import BOOL, INT64, STRING
 from jitort.ir.errors import InvalidArgument, InvalidGraph
-from jitort.ir.guards import equal, require_equal
+from jitort.ir.guards import equal, pin, require_equal
 from jitort.ir.program import ValueInfo
-from jitort.ir.sizes import Size
+from jitort.ir.sizes import Shape, Size, Var
 from jitort.lower import folding
 from jitort.lower.known import NeedsData, known_size
 from jitort.lower.procedure import Loop
 from jitort.lower.registry import OnHost, Opaque, Site, lowering
+from jitort.lower.speculation import tentatively
 from jitort.lower.tensor import Tensor, full, valid_shape
 
 _ENDLESS = 1 << 62  # trips
@@ -36,12 +36,24 @@ Way = tuple[int, int]  # an axis, and the step along it
 def loop(
     limit: Tensor | None = None, condition: Tensor | None = None, *initial: Tensor | Opaque, body: Graph, site: Site
 ) -> list[Tensor]:
-    on_host = site.on_host_with(body, empty=_empty_stacks(body.outputs[1 + len(initial) :]))
-    values = _tensors(initial, on_host)
+    given_shape = () if condition is None else condition.shape
+    go, stacked = full(_as_declared(body.inputs[1], given_shape), True, BOOL), body.outputs[1 + len(initial) :]
+    ranks = len(_as_declared(body.inputs[0])), go.rank
+    on_host = site.on_host_with(body, ranks=ranks)
+    values = [value for value in initial if isinstance(value, Tensor)]
+    has_opaque = len(values) < len(initial)
+    if has_opaque and not stacked:
+        raise on_host
     trips = _ENDLESS if limit is None else known_size(limit)
     if not trips > 0 or (condition is not None and equal(known_size(condition), 0)):
+        counter = Var(_ENDLESS, "trip")
+        stacks = _empty_stacks(site, body, stacked, [_counter_for(body, counter), go, *initial], counter)
+        if has_opaque:
+            empty = [np.empty([*map(pin, stack.shape)], stack.type.numpy) for stack in stacks]
+            raise site.on_host_with(body, ranks=ranks, empty=empty)
+        return [value.as_type(value.type) for value in values] + stacks
+    if has_opaque:
         raise on_host
-    go = full(() if condition is None else condition.shape, True, BOOL)
     with _or_else(on_host):
         native = _Trips(site, body, trips, values)
         more = native.lower_loop_body(go)
@@ -64,7 +76,7 @@ def batched_scan(
 ) -> None:
     stacked = body.outputs[len(body.inputs) - num_scan_inputs :]
     ways = {"input_ways": _ways(num_scan_inputs, (), directions), "output_ways": _ways(len(stacked), (), ())}
-    raise site.on_host_with(body, empty=_empty_stacks(stacked), batched=True, **ways)
+    raise site.on_host_with(body, batched=True, **ways)
 
 
 @lowering("Scan", since=9)
@@ -81,22 +93,26 @@ def scan(
     carried = len(inputs) - num_scan_inputs
     input_ways = _ways(num_scan_inputs, scan_input_axes, scan_input_directions)
     output_ways = _ways(len(body.outputs) - carried, scan_output_axes, scan_output_directions)
-    empty = _empty_stacks(body.outputs[carried:])
-    on_host = site.on_host_with(body, empty=empty, input_ways=input_ways, output_ways=output_ways)
+    on_host = site.on_host_with(body, input_ways=input_ways, output_ways=output_ways)
     scanned = [_stepping(x.move_axis(axis, 0), step) for x, (axis, step) in zip(inputs[carried:], input_ways)]
     length = scanned[0].shape[0]
     for x in scanned:
         require_equal(
             x.shape[0], length, "scan inputs have the lengths {} and {}", length, x.shape[0], error=InvalidArgument
         )
-    if not length > 0:
-        raise on_host
-    with _or_else(on_host):
-        trips = _Trips(site, body, length, inputs[:carried], first_input=0, first_output=0)
-        trips.lower_body(
-            (), [x.pick(0, trips.loop.counter).as_type(given.type) for x, given in zip(scanned, inputs[carried:])]
-        )
-    results = trips.finish()
+
+    def rows(counter: Var) -> list[Tensor]:
+        return [x.pick(0, counter).as_type(given.type) for x, given in zip(scanned, inputs[carried:])]
+
+    if length > 0:
+        with _or_else(on_host):
+            trips = _Trips(site, body, length, inputs[:carried], first_input=0, first_output=0)
+            trips.lower_body((), rows(trips.loop.counter))
+        results = trips.finish()
+    else:
+        counter = Var(_ENDLESS, "trip")
+        results = [x.as_type(x.type) for x in inputs[:carried]]
+        results += _empty_stacks(site, body, body.outputs[carried:], [*results, *rows(counter)], counter)
     stacks = zip(results[carried:], output_ways)
     return results[:carried] + [_stepping(y, step).move_axis(0, axis).as_type(y.type) for y, (axis, step) in stacks]
 
@@ -142,7 +158,7 @@ class _Trips:
 
     def lower_loop_body(self, go: Tensor) -> Tensor:
         """Gives the condition for another trip."""
-        (more,) = self.lower_body([full((), self.loop.counter, INT64), go], ())
+        (more,) = self.lower_body([_counter_for(self.body, self.loop.counter), go], ())
         return more.reshape()
 
     def finish(self) -> list[Tensor]:
@@ -196,10 +212,13 @@ def _or_else(on_host: OnHost) -> Iterator[None]:
         raise on_host from None
 
 
-def _tensors(values: Sequence[Any], on_host: OnHost) -> list[Tensor]:
-    if not all(isinstance(value, Tensor) for value in values):
-        raise on_host
-    return list(values)
+def _as_declared(info: ValueInfo, otherwise: Shape = ()) -> Shape:
+    """The shape in which a body takes its counter or its condition."""
+    return otherwise if info.shape is None else (1,) * len(info.shape)
+
+
+def _counter_for(body: Graph, counter: Var) -> Tensor:
+    return full(_as_declared(body.inputs[0]), counter, INT64)
 
 
 def _origins(body: Graph) -> dict[str, str]:
@@ -221,10 +240,19 @@ def _stepping(x: Tensor, step: int) -> Tensor:
     return x if step > 0 else x.slice(0, x.shape[0] - 1, x.shape[0], -1)
 
 
-def _empty_stacks(outputs: Sequence[ValueInfo]) -> list[np.ndarray]:
-    """Scan outputs after no trip. As in onnxruntime, they are shaped as declared, with 0 for each open size."""
+def _empty_stacks(
+    site: Site, body: Graph, outputs: Sequence[ValueInfo], inputs: Sequence[Tensor | Opaque], counter: Var
+) -> list[Tensor]:
+    """Scan outputs after no trip, with the rows that a first trip would give.
+
+    Rows that only a run could size are as declared, with 0 for each open size, as in onnxruntime.
+    """
     stacks = []
     for info in outputs:
         dtype = dtypes.BY_NAME.get(info.type.removeprefix("tensor(").removesuffix(")"), dtypes.FLOAT32)
-        stacks.append(np.empty((0, *[size if isinstance(size, int) else 0 for size in info.shape or ()]), dtype.numpy))
+        shape: Shape = tuple(size if isinstance(size, int) else 0 for size in info.shape or ())
+        with suppress(NeedsData, OnHost), tentatively(site.guards):
+            (row,) = site.lower_graph(replace(body, outputs=(info,)), inputs, counter)
+            dtype, shape = row.type, row.shape
+        stacks.append(full((0, *shape), 0, dtype).as_type(dtype))
     return stacks

@@ -13,23 +13,28 @@ from jitort.ir.program import Entry
 from jitort.runtime.host import Context, host_operator
 
 # In each operator, `body` lists first its own inputs and then the outer values that it uses, which are the step's last
-# `captured` inputs. `empty` has, for each scan output, what it is after no trip at all.
+# `captured` inputs.
 
 
 @host_operator("Loop")
-def loop(*inputs: Any, body: Entry, captured: int, empty: list[np.ndarray], context: Context) -> tuple[Any, ...]:
+def loop(
+    *inputs: Any, body: Entry, captured: int, ranks: tuple[int, int], empty: Sequence[np.ndarray] = (), context: Context
+) -> tuple[Any, ...]:
+    """`ranks` are those of the body's counter and condition. `empty` has the scan outputs, if no trip is made."""
     (limit, condition, *carried), run_body = _bind(inputs, body, captured, context)
     trips = itertools.count() if limit is None else range(limit.item())
     condition = np.array(True) if condition is None else condition
+    counter_shape, condition_shape = ((1,) * rank for rank in ranks)
     rows = []
     for trip in trips:
         if not condition.item():
             break
-        condition, *results = run_body(np.array(trip, np.int64), condition, *carried)
+        counter = np.array(trip, np.int64).reshape(counter_shape)
+        condition, *results = run_body(counter, condition.reshape(condition_shape), *carried)
         carried = results[: len(carried)]
-        if empty:
+        if len(results) > len(carried):
             rows.append(results[len(carried) :])
-    return *carried, *_stacks(rows, empty)
+    return *carried, *(_stacks(rows) or [array.copy() for array in empty])
 
 
 @host_operator("Scan")
@@ -37,7 +42,6 @@ def scan(
     *inputs: Any,
     body: Entry,
     captured: int,
-    empty: list[np.ndarray],
     input_ways: list[tuple[int, int]],
     output_ways: list[tuple[int, int]],
     batched: bool = False,
@@ -54,7 +58,7 @@ def scan(
             results = run_body(*carried, *[x[trip, ...].copy() for x in scanned])
             carried = results[: len(carried)]
             rows.append(results[len(carried) :])
-        stacks = zip(_stacks(rows, empty), output_ways)
+        stacks = zip(_stacks(rows), output_ways)
         return carried + [np.moveaxis(stack[::step], 0, axis) for stack, (axis, step) in stacks]
 
     return tuple(_scan_batch(given[0], given[1:], len(input_ways), scan_one) if batched else scan_one(given))
@@ -98,7 +102,7 @@ def _scan_batch(
     for row, length in enumerate(lengths):
         results = scan_one([x[row, ...].copy() for x in values[:carried]] + [x[row, :length] for x in values[carried:]])
         rows.append(results[:carried] + [_padded(stack, longest) for stack in results[carried:]])
-    return _stacks(rows, [])
+    return _stacks(rows)
 
 
 def _padded(stack: np.ndarray, length: int) -> np.ndarray:
@@ -113,10 +117,10 @@ def _common_length(values: Sequence[Any]) -> int:
     return lengths[0]
 
 
-def _stacks(rows: list[list[np.ndarray]], empty: list[np.ndarray]) -> list[np.ndarray]:
+def _stacks(rows: list[list[np.ndarray]]) -> list[np.ndarray]:
     columns = list(zip(*rows))
     for column in columns:
         first, *others = dict.fromkeys(part.shape for part in column)
         if others:
             raise Fail(f"a scan output changes its shape from {list(first)} to {list(others[0])}")
-    return [np.stack(column) for column in columns] if rows else [array.copy() for array in empty]
+    return [np.stack(column) for column in columns]
