@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from jitort.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING
 from jitort.ir.errors import InvalidGraph
-from jitort.ir.expr import Expr, all_of, as_index, clamp, floor, maximum, when, where
+from jitort.ir.expr import Expr, all_of, as_index, floor, maximum, minimum, when, where
 from jitort.ir.sizes import Shape, Size
 from jitort.lower.tensor import Tensor, compute
 
-_FAR = float(1 << 40)  # Beyond any tensor, and safe to convert.
+FAR = float(1 << 40)  # Beyond any tensor, and safe to convert.
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def cubic(a: float = -0.75) -> Filter:
 
     def weight(d: Tensor) -> Tensor:
         near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (d - 1) * (d - 2) * (d - 2)
-        return where(d >= 2, 0.0, where(d > 1, far, near))
+        return where(d >= 2, 0.0, where(d >= 1, far, near))
 
     return Filter(2, weight)
 
@@ -46,9 +46,13 @@ class Taps:
     def around(cls, positions: Tensor, kind: Filter, reach: Size | None = None, narrowing: Expr | int = 1) -> Taps:
         """The places may be out of range. A `narrowing` under 1 spreads the filter, which then needs more `reach`."""
         reach = kind.reach if reach is None else reach
-        offsets, positions = compute((2 * reach,), lambda tap: tap + 1 - reach), positions.unsqueeze(-1)
+        offsets, positions = compute((2 * reach,), lambda tap: tap + 1 - reach), _bounded(positions).unsqueeze(-1)
         distances = abs(offsets.as_type(positions.dtype) - (positions - floor(positions)))
         return cls(whole(floor(positions)) + offsets, kind.weight(distances * narrowing))
+
+    def without_unweighted(self) -> Taps:
+        """A neighbour that weighs nothing moves out of range. It is then not read, for it might be infinite."""
+        return Taps(where(self.weights.eq(0), -1, self.places), self.weights)
 
     def stored(self) -> Taps:
         return Taps(self.places.stored(), self.weights.stored())
@@ -62,8 +66,18 @@ def as_float(x: Tensor) -> Tensor:
 
 
 def whole(positions: Tensor) -> Tensor:
-    """Whole floats as integers. NaN becomes a place before any tensor."""
-    return where(positions > -_FAR, clamp(positions, -_FAR, _FAR), -_FAR).as_type(INT64)
+    """Whole floats as integers."""
+    return _bounded(positions).as_type(INT64)
+
+
+def _bounded(positions: Tensor) -> Tensor:
+    """NaN becomes a position before any tensor."""
+    return where(positions > -FAR, minimum(positions, FAR), -FAR)
+
+
+def scaled(neighbour: Expr, weight: Expr) -> Expr:
+    """A neighbour that weighs nothing adds nothing, even if it is infinite or NaN."""
+    return where(weight.eq(0), 0, neighbour * weight)
 
 
 def weighted(image: Callable[[Shape], Expr], extents: Shape, taps: Sequence[Taps], point: Shape, tap: Shape) -> Expr:

@@ -25,6 +25,7 @@ from jitort.ir.expr import (
 from jitort.ir.guards import require
 from jitort.ir.sizes import Size
 from jitort.lower.heap import Heap
+from jitort.lower.interpolation import scaled
 from jitort.lower.ops.gathers import true_places
 from jitort.lower.ops.operands import require_shape, scalar
 from jitort.lower.procedure import Procedure
@@ -79,7 +80,7 @@ def roi_align(
             for c in p.loop(channels):
                 total = y[*p.index, c]
                 for (i, a), (j, b) in itertools.product(vertical, horizontal):
-                    term = a * b * x[image, c, i, j]
+                    term = scaled(x[image, c, i, j], a * b)
                     total = maximum(total, term) if mode == "max" else total + term
                 p.store(y[*p.index, c], total)
     for c in p.loop(channels if mode == "avg" else 0):

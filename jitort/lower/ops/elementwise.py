@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from functools import partial, reduce
 
+import ml_dtypes
+
 from jitort.ir.dtypes import FLOAT64, INT64
 from jitort.ir.errors import Fail, InvalidGraph
 from jitort.ir.expr import (
@@ -108,7 +110,9 @@ def power(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _constant_power(x: Tensor, exponent: float) -> Tensor | None:
-    if x.dtype.is_float and -2 <= exponent < 0:
+    if x.dtype.is_float and exponent == -2:  # The square may overflow where its reciprocal is still a denormal.
+        return _constant_power(1 / x, 2)
+    if x.dtype.is_float and -1 <= exponent < 0:
         positive = _constant_power(x, -exponent)
         return None if positive is None else 1 / positive
     if x.dtype.is_float and exponent == 0.5:  # Unlike a root, this power of -0 and of -inf is positive.
@@ -186,6 +190,9 @@ def bit_shift(x: Tensor, y: Tensor, *, direction: str) -> Tensor:
 
 @lowering("Clip")
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
+    if x.dtype.is_float:  # A bound that is left out is the type's last finite number.
+        largest = float(ml_dtypes.finfo(x.type.numpy).max)
+        min, max = -largest if min is None else min, largest if max is None else max
     for bound, limit in (min, maximum), (max, minimum):
         if bound is not None:
             x = limit(x, bound.reshape() if isinstance(bound, Tensor) else bound)

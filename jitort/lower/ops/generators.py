@@ -26,7 +26,8 @@ def constant_of_shape(shape: Tensor, *, value: np.ndarray | None = None) -> Tens
 @lowering("Range", since=11)
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1, site: Site) -> Tensor:
     if start.dtype.is_float:
-        return _float_range(start, limit, delta, site)
+        wide = FLOAT64 if start.type.bits == 16 and numeric_type(stash_type) is FLOAT64 else start.dtype
+        return _float_range(start.as_type(wide), limit.as_type(wide), delta.as_type(wide), site).as_type(start.type)
     first, last, step = known_size(start), known_size(limit), pin(known_size(delta))
     require(step != 0, "delta cannot be zero", error=InvalidArgument)
     count = greatest(ceil_div(last - first if step > 0 else first - last, abs(step)), 0)

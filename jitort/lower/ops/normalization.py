@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from jitort.ir.dtypes import FLOAT64
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import exp, fma, lift, log, sqrt, where
 from jitort.ir.guards import require, require_equal
@@ -23,6 +24,11 @@ def _moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
     mean = x.mean(axes, keepdims=True)
     deviation = x - mean
     return mean, deviation, (deviation * deviation).mean(axes, keepdims=True)
+
+
+def stashed(x: Tensor, stash_type: int) -> Tensor:
+    """In the precision that its moments are to have. None is lower than that of `x` itself."""
+    return x.as_type(FLOAT64) if numeric_type(stash_type) is FLOAT64 else x
 
 
 def _scaled(x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -48,15 +54,16 @@ def layer_normalization(
     stash_type: int = 1,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result, the mean, and the reciprocal of the standard deviation."""
-    mean, deviation, variance = _moments(x, axes_from(x, axis))
+    mean, deviation, variance = _moments(stashed(x, stash_type), axes_from(x, axis))
     inverse, stash = 1 / sqrt(variance + epsilon), numeric_type(stash_type)
-    return _scaled(deviation * inverse, scale, bias), mean.as_type(stash), inverse.as_type(stash)
+    return _scaled((deviation * inverse).as_type(x.dtype), scale, bias), mean.as_type(stash), inverse.as_type(stash)
 
 
 @lowering("RMSNormalization", since=23)
 def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = _EPSILON, stash_type: int = 1
 ) -> Tensor:
+    x = stashed(x, stash_type)
     return _scaled((x * inverse_rms(x, axis, epsilon)).as_type(scale.dtype), scale).as_type(scale.type)
 
 
@@ -89,7 +96,8 @@ def group_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = _EPSILON, stash_type: int = 1
 ) -> Tensor:
     _require_groups(x, num_groups)
-    return _by_groups(x, num_groups, _per_channel(scale, x), _per_channel(bias, x), epsilon)
+    wide = stashed(x, stash_type)
+    return _by_groups(wide, num_groups, _per_channel(scale, wide), _per_channel(bias, wide), epsilon).as_type(x.type)
 
 
 @lowering("GroupNormalization", since=18)

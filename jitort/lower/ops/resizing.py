@@ -16,7 +16,7 @@ from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Complaint, Expr, as_expr, as_index, ceil, check, clamp, floor, minimum, rint, where
 from jitort.ir.guards import equal, require, require_equal
 from jitort.ir.sizes import Shape, Size, ceil_div, greatest, least
-from jitort.lower.interpolation import LINEAR, Taps, as_float, cubic, whole
+from jitort.lower.interpolation import LINEAR, Taps, as_float, cubic, scaled, whole
 from jitort.lower.known import known_floats, known_sizes
 from jitort.lower.ops.operands import distinct_axes
 from jitort.lower.registry import Site, lowering
@@ -111,7 +111,7 @@ def resize(
         positions = _positions(axis, method.coordinate_transformation_mode, *region)
         y = (_nearest if method.mode == "nearest" else _interpolated)(y, axis, positions, method)
         if regions is not None:
-            beyond = (positions < 0) | (positions > axis.old - 1)
+            beyond = ~((positions >= 0) & (positions <= axis.old - 1))
             outside.append(beyond.reshape(axis.new, *[1] * (x.rank - axis.number - 1)))
     for beyond in outside:
         y = where(beyond, as_expr(method.extrapolation_value, y.dtype), y)
@@ -243,7 +243,8 @@ def _interpolated(x: Tensor, axis: _Axis, positions: Tensor, method: _Method) ->
 
     def term(i: Shape, k: Shape) -> Expr:
         tap = i[axis.number], *k
-        return x[*i[: axis.number], as_index(taps.places[tap]), *i[axis.number + 1 :]] * taps.weights[tap]
+        neighbour = x[*i[: axis.number], as_index(taps.places[tap]), *i[axis.number + 1 :]]
+        return scaled(neighbour, taps.weights[tap])
 
     (before, _, after), count = x.around(axis.number), weights.shape[-1]
     if isinstance(count, int) and count <= _MOST_UNROLLED:

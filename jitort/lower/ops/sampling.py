@@ -10,7 +10,7 @@ from jitort.ir.expr import Expr, all_of, apply, as_expr, clamp, inside, minimum,
 from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Shape, Size
 from jitort.lower.contraction import contract
-from jitort.lower.interpolation import LINEAR, Taps, as_float, cubic, weighted, whole
+from jitort.lower.interpolation import FAR, LINEAR, Taps, as_float, cubic, weighted, whole
 from jitort.lower.known import known_sizes
 from jitort.lower.ops.operands import require_shape
 from jitort.lower.registry import Site, lowering, on_host
@@ -35,11 +35,14 @@ def grid_sample(
     def taps_along(axis: int, extent: Size) -> Taps:
         unit = grid.pick(-1, len(extents) - 1 - axis) + 1
         positions = unit / 2 * (extent - 1) if align_corners else (unit * extent - 1) / 2
+        if padding_mode == "reflection":  # Infinity has no mirror image. As in onnxruntime, the first pixel stands in.
+            positions = where(abs(positions) < FAR, positions, 0)
         if kind is None:
             taps = Taps(whole(rint(positions)).unsqueeze(-1), full((*positions.shape, 1), 1, grid.dtype))
         else:
             taps = Taps.around(positions, kind)
-        return Taps(_brought_inside(taps.places, extent, padding_mode, align_corners), taps.weights).stored()
+        places = _brought_inside(taps.places, extent, padding_mode, align_corners)
+        return Taps(places, taps.weights).without_unweighted().stored()
 
     taps = [taps_along(axis, extent) for axis, extent in enumerate(extents)]
     image = x if kind is None else as_float(x)
@@ -126,7 +129,7 @@ def _deformed_samples(x: Tensor, offset: Tensor, mask: Tensor | None, window: Wi
 
         return compute(points, element)
 
-    taps = [Taps.around(positions(axis), LINEAR).stored() for axis in range(rank)]
+    taps = [Taps.around(positions(axis), LINEAR).without_unweighted().stored() for axis in range(rank)]
     samples = reduction(
         "add",
         (*points, each),

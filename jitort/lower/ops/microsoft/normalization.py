@@ -7,7 +7,7 @@ from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import where
 from jitort.ir.guards import require
 from jitort.lower.ops.gathers import gather
-from jitort.lower.ops.normalization import inverse_rms, layer_normalization, rms_normalization
+from jitort.lower.ops.normalization import inverse_rms, layer_normalization, rms_normalization, stashed
 from jitort.lower.ops.operands import plus, require_shape, require_together
 from jitort.lower.ops.quantization import dequantize_linear
 from jitort.lower.registry import lowering
@@ -21,6 +21,7 @@ def simplified_layer_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> list[Tensor]:
     """It is in the standard's domain, and in none of its operator sets."""
+    x = stashed(x, stash_type)
     return [rms_normalization(x, scale, axis=axis, epsilon=epsilon), inverse_rms(x, axis, epsilon).as_type(FLOAT32)]
 
 
