@@ -41,12 +41,13 @@ in float32.
 
 These forms raise `jitort.NotImplemented`:
 
-| Operator of com.microsoft | Form |
+| Operator | Form |
 |---|---|
-| Attention, QAttention | `do_rotary`, `past_present_share_buffer`, a mask of rank 4 |
+| com.microsoft's Attention, QAttention | `do_rotary`, `past_present_share_buffer`, a mask of rank 4 |
 | MultiHeadAttention | `past_sequence_length`, `cache_indirection` |
 | GroupQueryAttention | A quantised cache, `sliding_window_cache` |
 | MatMulNBits | `weight_prepacked` |
+| SVMRegressor | A `post_transform` other than `NONE` |
 """
 
 

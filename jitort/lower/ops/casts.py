@@ -30,7 +30,7 @@ def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Te
     if dtype is x.type:
         return x
     if STRING in (dtype, x.type):
-        raise OnHost(to=to, saturate=saturate)
+        raise OnHost(to=to, saturate=saturate, round_mode=round_mode)
     if dtype is not dtype.wide:
         saturates = bool(saturate) and dtype.bits == 8
         return lift(lambda x: narrow.rounded(x, dtype, saturates, round_mode), x).as_type(dtype)

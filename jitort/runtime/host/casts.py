@@ -9,18 +9,18 @@ from importlib import import_module
 import numpy as np
 
 from jitort.ir import dtypes
-from jitort.ir.dtypes import BOOL, STRING, DType
-from jitort.ir.errors import InvalidArgument
+from jitort.ir.dtypes import BOOL, FLOAT8E8M0, STRING, DType
+from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.runtime.host import host_operator
 
 
 @host_operator("Cast", "CastLike")
-def cast(x: np.ndarray, _like: np.ndarray | None = None, *, to: int, saturate: int) -> np.ndarray:
+def cast(x: np.ndarray, _like: np.ndarray | None = None, *, to: int, saturate: int, round_mode: str) -> np.ndarray:
     dtype = dtypes.BY_CODE[to]
     if dtype is STRING:
         return np.array(_spelled(x), object).reshape(x.shape)
     if dtype.is_float:
-        return _floats(x, dtype, bool(saturate))
+        return _floats(x, dtype, bool(saturate), round_mode)
     integers = np.array([_integer(text) % (1 << 64) for text in x.flat], np.uint64).reshape(x.shape)
     return integers != 0 if dtype is BOOL else integers.astype(dtype.numpy)
 
@@ -37,13 +37,25 @@ def _float_text(number: float) -> str:
     return "NaN" if math.isnan(number) else f"{number:.8g}".replace("inf", "INF")
 
 
-def _floats(texts: np.ndarray, dtype: DType, saturate: bool) -> np.ndarray:
+def _floats(texts: np.ndarray, dtype: DType, saturate: bool, round_mode: str) -> np.ndarray:
     numbers = np.array([float(_number(text)) for text in texts.flat], np.float64).reshape(texts.shape)
+    if dtype is FLOAT8E8M0:
+        numbers = _powers_of_two(numbers, round_mode)
     if saturate and dtype.bits == 8:
         limits = import_module("ml_dtypes").finfo(dtype.numpy)
         numbers = np.asarray(numbers.clip(float(limits.min), float(limits.max)))
     with np.errstate(over="ignore"):
         return numbers.astype(dtype.numpy)
+
+
+def _powers_of_two(numbers: np.ndarray, round_mode: str) -> np.ndarray:
+    fractions, exponents = np.frexp(abs(numbers))
+    rises = {"up": fractions > 0.5, "nearest": fractions >= 0.75, "down": False}
+    if round_mode not in rises:
+        raise InvalidGraph(f"the rounding mode {round_mode!r} is not one of {', '.join(rises)}")
+    with np.errstate(over="ignore"):
+        powers = np.ldexp(0.5, exponents + rises[round_mode])
+    return np.where((fractions > 0) & (fractions < 1), powers, fractions)
 
 
 def _integer(text: str) -> int:

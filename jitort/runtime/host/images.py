@@ -23,7 +23,10 @@ def decode_image(encoded: np.ndarray, *, pixel_format: str = "RGB") -> np.ndarra
         raise errors.InvalidGraph(f"{pixel_format!r} is not a pixel format")
     mode = _PILLOW_MODES[pixel_format]
     try:
-        pixels = np.atleast_3d(np.array(Image.open(io.BytesIO(encoded.tobytes()), formats=_FORMATS).convert(mode)))
+        image: Image.Image = Image.open(io.BytesIO(encoded.tobytes()), formats=_FORMATS)
+        if image.mode.startswith("I;16"):  # pillow would clip these to 255.
+            image = Image.fromarray((np.array(image) >> 8).astype(np.uint8))
+        pixels = np.atleast_3d(np.array(image.convert(mode)))
     except Image.DecompressionBombError as error:
         raise errors.InvalidArgument(str(error)) from None
     except OSError:  # The standard asks for an empty image.

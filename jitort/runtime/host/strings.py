@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from operator import methodcaller
+from string import ascii_lowercase, ascii_uppercase
 
 import numpy as np
 
@@ -10,25 +14,38 @@ from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.runtime.host import host_operator
 from jitort.runtime.host.patterns import compile_pattern
 
+_TURKIC = frozenset({"tr", "tur", "turkish", "az", "aze", "azerbaijani", "azeri"})  # Their i keeps or lacks its dot.
 
-def _by_character(change: Callable[[str], str]) -> Callable[[str], str]:
+
+@lru_cache(maxsize=16)
+def _case_changes(locale: str) -> dict[str, Callable[[str], str]]:
+    """Only the locale's name is read, so it need not be installed."""
+    if locale in ("C", "POSIX"):
+        lower, upper = str.maketrans(ascii_uppercase, ascii_lowercase), str.maketrans(ascii_lowercase, ascii_uppercase)
+        return {"NONE": str, "LOWER": methodcaller("translate", lower), "UPPER": methodcaller("translate", upper)}
+    if not (name := re.fullmatch(r"([A-Za-z]+)([-_.@ ].*)?", locale or "en")):
+        raise InvalidGraph(f"{locale!r} is not the name of a locale")
+    is_turkic = name[1].lower() in _TURKIC
+    return {
+        "NONE": str,
+        "LOWER": _by_character(str.lower, {"\u0130": "i"} | ({"I": "\u0131"} if is_turkic else {})),
+        "UPPER": _by_character(str.upper, {"i": "\u0130"} if is_turkic else {}),
+    }
+
+
+def _by_character(change: Callable[[str], str], exceptions: dict[str, str]) -> Callable[[str], str]:
     """As in onnxruntime, a character never becomes two: ß stays ß in upper case."""
 
     def one(character: str) -> str:
         return changed if len(changed := change(character)) == 1 else character
 
     def whole(text: str) -> str:
+        for old, new in exceptions.items():
+            text = text.replace(old, new)
         changed = change(text)  # Only a capital sigma changes with its neighbours.
         return changed if len(changed) == len(text) and "\u03a3" not in text else "".join(map(one, text))
 
     return whole
-
-
-_CASE_CHANGES: dict[str, Callable[[str], str]] = {
-    "NONE": str,
-    "LOWER": _by_character(str.lower),
-    "UPPER": _by_character(str.upper),
-}
 
 
 @host_operator("StringNormalizer")
@@ -40,12 +57,12 @@ def string_normalizer(
     stopwords: Sequence[str] = (),
     locale: str = "",
 ) -> np.ndarray:
-    """Case follows Unicode, whatever the locale."""
     if x.ndim == 0 or x.shape[:-1] not in ((), (1,)):
         raise InvalidArgument(f"the input must have the shape [C] or [1, C], and has {list(x.shape)}")
-    if case_change_action not in _CASE_CHANGES:
-        raise InvalidGraph(f"case_change_action is {case_change_action!r}, and none of {', '.join(_CASE_CHANGES)}")
-    compared, change = _CASE_CHANGES["NONE" if is_case_sensitive else "LOWER"], _CASE_CHANGES[case_change_action]
+    changes = _case_changes(locale)
+    if case_change_action not in changes:
+        raise InvalidGraph(f"case_change_action is {case_change_action!r}, and none of {', '.join(changes)}")
+    compared, change = changes["NONE" if is_case_sensitive else "LOWER"], changes[case_change_action]
     dropped = set(map(compared, stopwords))
     kept = [change(word) for word in x.flat if not dropped or compared(word) not in dropped]
     return np.array(kept or [""], object).reshape(*x.shape[:-1], -1)

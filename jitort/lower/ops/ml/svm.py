@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jitort.ir import errors
 from jitort.ir.dtypes import FLOAT32, FLOAT64, INT64
 from jitort.ir.errors import InvalidGraph
 from jitort.ir.expr import Expr, all_of, as_expr, as_index, clamp, exp, libm, maximum, tanh, where
@@ -40,10 +41,12 @@ def svm_regressor(
     kernel_type: str = "LINEAR",
     n_supports: int = 0,
     one_class: int = 0,
-    post_transform: str = "NONE",  # onnxruntime ignores it.
+    post_transform: str = "NONE",
     support_vectors: Sequence[float] = (),
     site: Site,
 ) -> Tensor:
+    if post_transform != "NONE":  # The standard applies it and onnxruntime does not, so either result could be wrong.
+        raise errors.NotImplemented(f"the post_transform {post_transform!r} of a regressor is not supported")
     if n_supports:
         x = _similarities(site, x, support_vectors, n_supports, kernel_type, kernel_params)
     scores = dot_products(site, x, coefficients, 1) + rho[0]
