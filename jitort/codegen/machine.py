@@ -10,11 +10,14 @@ import llvmlite.binding as llvm
 
 from jitort.ir.target import Target
 
+# A named CPU would bring all of its features, and a machine is tested only for the target's.
+_BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
+
 
 def module_text(functions: Iterable[str], declarations: Iterable[str], target: Target) -> str:
     bits = 8 * target.vector_bytes
     widths = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
-    attributes = f"attributes #0 = {{ nounwind null_pointer_is_valid {widths} }}"
+    attributes = f'attributes #0 = {{ nounwind null_pointer_is_valid {widths} "tune-cpu"="{target.cpu}" }}'
     return "\n\n".join([*functions, "\n".join(declarations), attributes]) + "\n"
 
 
@@ -52,4 +55,5 @@ def _machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_asmprinters()
     triple = "-".join([target.architecture, *llvm.get_process_triple().split("-")[1:]])
     features = ",".join(f"+{feature}" for feature in sorted(target.features))
-    return llvm.Target.from_triple(triple).create_target_machine(target.cpu, features, 2, "pic", "small")
+    cpu = _BASELINE_CPUS[target.architecture]
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, 2, "pic", "small")

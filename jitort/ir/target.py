@@ -18,7 +18,7 @@ class Target:
     name: str
     architecture: str  # as in an LLVM triple
     cpu: str  # whose timings LLVM schedules for
-    features: frozenset[str]  # under LLVM's names
+    features: frozenset[str]  # under LLVM's names; code uses these and no others
     vector_bytes: int
     registers: int  # vector registers
     l1_bytes: int
@@ -75,7 +75,7 @@ _K = 1024
 TARGETS = {
     target.name: target
     for target in (
-        Target("x86-64", "x86_64", "x86-64", _SSE, 16, 16, 32 * _K, 256 * _K),
+        Target("x86-64", "x86_64", "generic", _SSE, 16, 16, 32 * _K, 256 * _K),
         Target("nehalem", "x86_64", "nehalem", _SSE4, 16, 16, 32 * _K, 256 * _K),
         Target("haswell", "x86_64", "haswell", _AVX2, 32, 16, 32 * _K, 256 * _K),
         Target("znver3", "x86_64", "znver3", _AVX2 | {"sse4a"}, 32, 16, 32 * _K, 512 * _K),

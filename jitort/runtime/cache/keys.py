@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
 from functools import cache
 
+import numpy as np
 import xxhash
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _UNINVOLVED = "__pycache__", "cli", "compat"
+_IMPORTED_LATE = "onnx", "onnx_weekly", "ml_dtypes"  # They define operators and convert weights.
 
 
 def _hash_sources() -> str:
@@ -24,20 +27,37 @@ def _hash_sources() -> str:
     return digest.hexdigest()
 
 
-_SOURCES = _hash_sources()
+def _installed() -> list[str]:
+    """The versions of what a warm start does not import. `importlib.metadata` would add tens of milliseconds to it."""
+    found: dict[str, str] = {}
+    for folder in sys.path:
+        with suppress(OSError):
+            for name in sorted(os.listdir(folder or os.curdir)):
+                package, _, rest = name.partition("-")
+                if package in _IMPORTED_LATE and rest.endswith((".dist-info", ".egg-info")):
+                    found.setdefault(package, f"{package} {rest.rpartition('.')[0]}")
+    return sorted(found.values())
+
+
+_SOURCES, _INSTALLED = _hash_sources(), _installed()
 
 
 @cache
 def sources_are_unchanged() -> bool:
     """To be asked once the compiler is imported, which may be long after the runtime was, and after an upgrade."""
-    return _hash_sources() == _SOURCES
+    return _hash_sources() == _SOURCES and _installed() == _INSTALLED
 
 
 @cache
 def _versions() -> tuple[object, ...]:
     import llvmlite.binding
 
-    return _SOURCES, llvmlite.__version__, llvmlite.binding.llvm_version_info, sys.platform
+    # The driver reads Python's objects. Its version also settles the Unicode tables by which names are quoted.
+    python = sys.implementation.name, sys.version_info[:2], sys.abiflags, object.__basicsize__, tuple.__basicsize__
+    # The architecture is left to the target's name, since a warm-up may be for another.
+    system = llvmlite.binding.get_process_triple().split("-")[2:]
+    llvm = llvmlite.__version__, llvmlite.binding.llvm_version_info
+    return _SOURCES, python, system, llvm, np.__version__, _INSTALLED
 
 
 def key_of(*parts: object) -> str:
