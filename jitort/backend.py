@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TypeProto, ValueInfoProto, defs, helper
+from onnx import ModelProto, NodeProto, TypeProto, ValueInfoProto, helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from jitort.api import InferenceSession
+from jitort.graph.schemas import NEWEST_OPSETS
 from jitort.ir.errors import InvalidArgument
 
 __all__ = ["is_compatible", "prepare", "run", "run_model", "run_node", "supports_device"]
@@ -56,8 +57,8 @@ class _Backend(Backend):
             [helper.make_value_info(name, _type_of(value)) for name, value in feeds.items()],
             [ValueInfoProto(name=name) for name in node.output if name],
         )
-        _, newest = defs.C.schema_version_map().get(node.domain, (1, 1))
-        opsets = {"": defs.onnx_opset_version(), node.domain: kwargs.get("opset_version", newest)}
+        newest = NEWEST_OPSETS.get(node.domain, 1)
+        opsets = {"": NEWEST_OPSETS[""], node.domain: kwargs.get("opset_version", newest)}
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()])
         return cls.run_model(model, feeds, device)
 

@@ -19,7 +19,7 @@ from jitort.graph.inference import Inference
 from jitort.graph.limits import MAX_FUNCTION_DEPTH, MAX_SUBGRAPH_DEPTH
 from jitort.graph.model import Graph, Node, Weight
 from jitort.graph.order import defined_in, sort_nodes
-from jitort.graph.schemas import NEWEST_OPSETS, Schema, find_schema, read_opsets
+from jitort.graph.schemas import NEWEST_OPSETS, Schema, find_schema, read_opsets, require_implemented
 from jitort.graph.scopes import Attributes, Names, Scope
 from jitort.graph.standard import (
     AttributeProto,
@@ -149,6 +149,8 @@ class Builder:
             return self._inline_graph(call, scope.arguments.protos[op_type].g, scope.arguments.homes[op_type])
 
         schema = find_schema(domain, op_type, call.version)
+        if schema:
+            require_implemented(schema, call.place)
         if call.operator == "Constant":
             _CONSTANT.check(call.inputs, call.outputs, call.attributes.protos, call.place)
             self._add_weight(call.outputs[0], constant_value(call.attributes.protos, self._tensors, call.outputs[0]))

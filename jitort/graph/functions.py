@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from jitort.graph.inference import Inference, node_proto, onnx_errors
 from jitort.graph.limits import MAX_FUNCTION_NODES, MAX_NODES
 from jitort.graph.order import subgraphs
-from jitort.graph.schemas import Schema, domain_name
+from jitort.graph.schemas import NEWEST_OPSETS, Schema, domain_name
 from jitort.graph.standard import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
 from jitort.graph.values import text, type_proto
 from jitort.ir import errors
@@ -95,7 +95,7 @@ def standard_function(
     """The operator's body, if it has one for this node. Of several, the one in the newest opset is the most exact."""
     definition: Any = schema.definition  # onnx's stubs lack some of these methods.
     if definition.has_context_dependent_function:
-        chosen = max(definition.context_dependent_function_opset_versions)
+        chosen = _newest_known(definition.context_dependent_function_opset_versions, definition.domain)
         stand_ins = {name: _stand_in(name, attribute) for name, attribute in attributes.items()}
         node = node_proto(schema, inputs, outputs, stand_ins).SerializeToString()
         types = [type_proto(info.type, info.shape).SerializeToString() for info in map(inference.describe, inputs)]
@@ -104,11 +104,16 @@ def standard_function(
         except onnx_errors():
             return None
     elif definition.has_function:
-        body = definition.get_function_with_opset_version(max(definition.function_opset_versions))
+        body = definition.get_function_with_opset_version(_newest_known(definition.function_opset_versions, definition.domain))
     else:
         return None
     function = FunctionProto.FromString(body)
     return function if function.node else None
+
+
+def _newest_known(opsets: Sequence[int], domain: str) -> int:
+    """A body in an opset from a newer onnx may use operators that would be refused."""
+    return max((opset for opset in opsets if opset <= NEWEST_OPSETS[domain]), default=min(opsets))
 
 
 def _stand_in(name: str, attribute: AttributeProto) -> AttributeProto:

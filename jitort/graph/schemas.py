@@ -10,7 +10,10 @@ from jitort.graph.standard import AttributeProto, OperatorSetIdProto, defs
 from jitort.graph.values import text
 from jitort.ir import errors
 
-NEWEST_OPSETS: dict[str, int] = {domain: newest for domain, (_, newest) in defs.schema_version_map().items()}
+# Those of onnx 1.24, which the lowerings are written for. A later onnx may give an operator another meaning.
+_IMPLEMENTED = {"": 29, "ai.onnx.ml": 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1, "ai.onnx.training": 1}
+_INSTALLED: dict[str, int] = {domain: newest for domain, (_, newest) in defs.schema_version_map().items()}
+NEWEST_OPSETS = {domain: min(newest, _IMPLEMENTED.get(domain, newest)) for domain, newest in _INSTALLED.items()}
 
 
 def domain_name(domain: str | bytes) -> str:
@@ -20,11 +23,20 @@ def domain_name(domain: str | bytes) -> str:
 def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     opsets = {domain_name(entry.domain): entry.version for entry in imports}
     for domain, version in opsets.items():
-        if domain in NEWEST_OPSETS and not 0 < version <= NEWEST_OPSETS[domain]:
+        if domain in _INSTALLED and not 0 < version <= _INSTALLED[domain]:
             raise errors.Fail(
-                f"Opset {version} of {domain or 'ai.onnx'} is unknown: the newest is {NEWEST_OPSETS[domain]}"
+                f"The opset {version} of {domain or 'ai.onnx'} is unknown: the newest is {NEWEST_OPSETS[domain]}"
             )
     return opsets
+
+
+def require_implemented(schema: Schema, place: str) -> None:
+    """A newer opset does no harm as long as the installed onnx says that the operator has not changed in it."""
+    domain, since = schema.definition.domain, schema.definition.since_version
+    newest = _IMPLEMENTED.get(domain, 0)
+    if since > newest and (not domain or domain.startswith("ai.onnx.")):
+        known = f"none after opset {newest}" if newest else "no opset of that domain"
+        raise errors.NotImplemented(f"{place} has its definition of opset {since}, and jitort knows {known}")
 
 
 @lru_cache(maxsize=4096)
