@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from jitort.ir.errors import InvalidArgument
+from jitort.ir.formats import require_name_for
 from jitort.loader import Loader
 from jitort.runtime.machine import CPU_ENTRY, choose_target
 from jitort.runtime.options import SessionOptions
@@ -35,6 +37,7 @@ class InferenceSession(Session):
         self._model_bytes = source if isinstance(source, bytes) else None
         self._origin = Origin(source)
         super().__init__(sess_options)
+        _require_onnx_output(self._options)
         warn_of_others(providers)
         self._load(source, prepacked_weights_container)
 
@@ -52,3 +55,10 @@ class InferenceSession(Session):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         InferenceSession.__init__(self, *Origin.unpack(state))
+
+
+def _require_onnx_output(options: SessionOptions) -> None:
+    if options.optimized_model_filepath:
+        require_name_for("ONNX", options.optimized_model_filepath, "optimized_model_filepath")
+        if (asked := options._config.get("session.save_model_format") or "ONNX") != "ONNX":
+            raise InvalidArgument(f"session.save_model_format is {asked!r}, and jitort writes only ONNX")

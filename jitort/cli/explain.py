@@ -9,6 +9,7 @@ from pathlib import Path
 from jitort.cli.arguments import add_model_arguments, count, feed_for, options_for
 from jitort.cli.printing import print_json, print_line, print_table, printable, working
 from jitort.ir.errors import Error, Fail
+from jitort.ir.formats import require_name_for
 from jitort.tools.explain import tables
 from jitort.tools.explain.report import Report, Stage
 from jitort.tools.feeds import with_sizes
@@ -30,6 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
     from jitort.tools.explain.roofs import Roofs
     from jitort.tools.limits import Limits
 
+    require_name_for("HTML", arguments.html or "", "--html")
     with working("compiling"):
         recording = Recording(model_source(arguments.model), options_for(arguments))
         feed = feed_for(arguments, recording.model.signature)

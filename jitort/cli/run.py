@@ -8,6 +8,7 @@ from jitort.api import InferenceSession
 from jitort.cli.arguments import add_model_arguments, feed_for, options_for
 from jitort.cli.printing import print_json, print_table, working
 from jitort.ir.errors import Error
+from jitort.ir.formats import require_name_for
 from jitort.runtime.request import check_known
 from jitort.tools.feeds import with_sizes
 from jitort.tools.operators import model_source
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    require_name_for("NPZ", arguments.save or "", "--save")
     with working("compiling and running"):
         session = InferenceSession(model_source(arguments.model), options_for(arguments))
         feed = feed_for(arguments, session._signature)
