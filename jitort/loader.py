@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xxhash
 
-from jitort.ir.errors import Fail, NeedsCopy
-from jitort.ir.files import MODEL, ModelFiles
+from jitort.ir.errors import Fail, InvalidArgument, NeedsCopy
+from jitort.ir.files import DATA_FOLDER, MODEL, ModelFiles
 from jitort.ir.program import Entry, Routine, Settings, Signature, Stage, Store
-from jitort.runtime.cache.configuration import cache_folder, may_compile
+from jitort.runtime.cache.configuration import CACHE_WEIGHTS, NO_FOLDER, cache_folder, may_compile, stores_any_weights
 from jitort.runtime.cache.disk import DiskStore
 from jitort.runtime.cache.keys import key_of
 from jitort.runtime.cache.sources import CachedFiles
 from jitort.runtime.locks import COMPILING
 from jitort.runtime.options import GraphOptimizationLevel, SessionOptions
-from jitort.runtime.pickling import DATA_FOLDER
 from jitort.runtime.prepacked import PrepackedWeightsContainer
 from jitort.runtime.store import MemoryStore
 
@@ -35,24 +34,34 @@ class Loader:
         options: SessionOptions,
         target: str,
         container: PrepackedWeightsContainer | None = None,
+        pickled_digests: Mapping[str | None, str] = {},
     ) -> None:
-        fuse = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
-        declarations = tuple(each.declaration for each in options._operators.values())
-        self._settings = Settings(target, fuse, declarations, options.check_finite)
-        self._replacements = {name: np.array(array, order="C") for name, array in options._initializers.items()}
+        """The options' initializers must not change. `pickled_digests` say what files must hold, by location."""
+        config = options._config
+        self._settings, self._replacements = _settings(options, target), options._initializers
         self._container = container
         self._compiler: Compiler | None = None
-        self._folder, self._may_compile = cache_folder(options._config), may_compile(options._config)
-        shared, data_folder = None if container is None else container._packed, options._config.get(DATA_FOLDER)
+        self._folder, self._may_compile = cache_folder(config), may_compile(config)
+        shared, stores_any = None if container is None else container._packed, stores_any_weights(config)
         self.store: MemoryStore
-        self._files: ModelFiles
-        if self._folder.limit and not os.environ.get("JITORT_DUMP"):  # A dump shows only what is compiled.
+        self.files: ModelFiles
+        # A dump shows only what is compiled.
+        if self._folder and self._folder.limit and not os.environ.get("JITORT_DUMP"):
             self.store = DiskStore(self._folder, shared)
-            self._files = CachedFiles(source, data_folder, self._folder, self._may_compile)
+            self.files = CachedFiles(
+                source,
+                config.get(DATA_FOLDER),
+                self._folder,
+                may_compile=self._may_compile,
+                stores_any=stores_any,
+                has_replacements=bool(self._replacements),
+            )
+            _require_unchanged(self.files, pickled_digests)
             with COMPILING:
-                self.signature = self._recall(self._files, self.store)
+                self.signature = self._recall(self.files, self.store)
         else:
-            self.store, self._files = MemoryStore(shared), ModelFiles(source, data_folder)
+            self.store, self.files = MemoryStore(shared), ModelFiles(source, config.get(DATA_FOLDER))
+            _require_unchanged(self.files, pickled_digests)
             with COMPILING:
                 self.signature = self._read_model().signature
 
@@ -75,20 +84,22 @@ class Loader:
         try:
             return self._read_model().stage(entry, values, store)
         finally:
-            self._files.page_out()
+            self.files.page_out()
 
     def _recall(self, files: CachedFiles, store: DiskStore) -> Signature:
         """Work out the model's key, and return its signature. Both depend on external data, which the model names."""
         replaced = sorted((name, _fingerprint(array)) for name, array in self._replacements.items())
-        own = key_of(files.digests[MODEL], self._settings, replaced)
-        locations = store.load(f"models/{own}.locations")
-        if locations is None:
+        own = key_of(files.digest(MODEL), self._settings, replaced)
+        known = locations = store.load(f"models/{own}.locations")
+        if known is None:
             self._read_model()
             locations = [location for location in files.contents if location is not MODEL]
-            store.save(f"models/{own}.locations", locations)
         for location in locations:
             files.external(location)
-        store.model = key_of(own, [files.digests[location] for location in locations])
+        store.model = key_of(own, [files.digest(location) for location in locations])
+        store.stores_model = files.may_be_stored
+        if known is None:
+            store.save(f"models/{own}.locations", locations)
         signature = store.load(f"models/{store.model}")
         if signature is None:
             signature = self._read_model().signature
@@ -97,23 +108,53 @@ class Loader:
 
     def _read_model(self) -> Compiler:
         if self._compiler is None:
-            self._require_leave(self._files.name)
+            self._require_leave(self.files.name)
             from jitort.compiler import Compiler
 
-            self._files.verify()
-            self._compiler = Compiler(self._files, self._settings, self._replacements)
-            self._replacements = {}  # The compiler has its own copies.
+            self.files.verify()
+            self._compiler = Compiler(self.files, self._settings, self._replacements)
             if self._container is not None:
                 self._container._adopt(self._compiler.model.weights)
-            self._files.page_out()
+            self.files.page_out()
         return self._compiler
 
     def _require_leave(self, missing: str) -> None:
-        if not self._may_compile:
-            raise Fail(
-                f"Compiling is forbidden by jitort.cache_only or JITORT_CACHE_ONLY, and the cache in "
-                f"{self._folder.path} lacks {missing} for the CPU {self._settings.target}. `jitort warmup` adds it"
+        if self._may_compile:
+            return
+        forbidden = "Compiling is forbidden by jitort.cache_only or JITORT_CACHE_ONLY"
+        if self._folder is None:
+            raise Fail(f"{forbidden}, and there is no cache: {NO_FOLDER}")
+        remedy = "`jitort warmup` adds it"
+        if isinstance(self.files, CachedFiles) and not self.files.may_be_stored:
+            remedy = (
+                "Weights that came in memory are stored only on request: by `jitort.warmup` with the same model and "
+                f"options, or by a session with {CACHE_WEIGHTS} or JITORT_CACHE_WEIGHTS set to 1"
             )
+        raise Fail(
+            f"{forbidden}, and the cache in {self._folder.path} lacks {missing} for the CPU {self._settings.target}. "
+            f"{remedy}"
+        )
+
+
+def _settings(options: SessionOptions, target: str) -> Settings:
+    if (layout := options._config.get("session.gqa_value_layout") or "BNSH") != "BNSH":
+        raise InvalidArgument(f"session.gqa_value_layout is {layout!r}, and jitort's value caches are always BNSH")
+    return Settings(
+        target,
+        fuse=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
+        custom=tuple(each.declaration for each in options._operators.values()),
+        check_finite=options.check_finite,
+        round_activations=options._config.get("mlas.qnbit.force_fp32") != "1",
+    )
+
+
+def _require_unchanged(files: ModelFiles, digests: Mapping[str | None, str]) -> None:
+    for location, digest in digests.items():
+        if location is not MODEL:
+            files.external(location)
+        if files.digest(location) != digest:
+            what = files.name if location is MODEL else f"the external data {location!r} in {files.data_folder}"
+            raise Fail(f"The pickled session cannot be restored: {what} has changed since the session was opened")
 
 
 def _fingerprint(array: np.ndarray) -> tuple[str, tuple[int, ...], str]:

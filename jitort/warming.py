@@ -9,10 +9,11 @@ from typing import Any
 
 from jitort.api import InferenceSession
 from jitort.ir.errors import Error, Fail, InvalidArgument
+from jitort.ir.files import DATA_FOLDER
 from jitort.ir.program import Entry, Guard, Source, Stage, ValueInfo
 from jitort.loader import Loader
 from jitort.probes import Point, Space
-from jitort.runtime.cache.configuration import CACHE_DIR, CACHE_ONLY
+from jitort.runtime.cache.configuration import CACHE_DIR, CACHE_ONLY, CACHE_WEIGHTS, NO_FOLDER, cache_folder
 from jitort.runtime.cache.disk import DiskStore, guards_of
 from jitort.runtime.formulas import Formulas
 from jitort.runtime.locks import COMPILING
@@ -39,7 +40,8 @@ def warmup(
     """Compile what sessions will need for these sizes, and return how many stages the cache lacked.
 
     In `dims`, a `range` gets general kernels that cover it, and each listed size gets its own. `inputs` is a sample
-    feed. `outputs` and `sess_options` are those that the sessions will use.
+    feed. `outputs` and `sess_options` are those that the sessions will use. The weights are stored, even if they came
+    in memory.
     """
     from tqdm import tqdm
 
@@ -47,9 +49,11 @@ def warmup(
     options = copy(sess_options or SessionOptions())
     options.enable_profiling, options.optimized_model_filepath = False, ""
     target = named_target(cpu) if cpu else choose_target(options._config.get(CPU_ENTRY))
-    options._config |= {CPU_ENTRY: target.name, CACHE_ONLY: "0"}
+    options._config |= {CPU_ENTRY: target.name, CACHE_ONLY: "0", CACHE_WEIGHTS: "1"}
     if cache_dir is not None:
         options._config[CACHE_DIR] = os.fsdecode(cache_dir)
+    if cache_folder(options._config) is None:
+        raise InvalidArgument(f"There is no cache to warm up: {NO_FOLDER}")
     warmer = _Warmer(source, options, target.name, inputs or {}, outputs or ())
     space = Space(warmer.entry.available, dims or {}, inputs or {})
     label = "warming" if isinstance(source, bytes) else os.path.basename(source)
@@ -66,7 +70,10 @@ def warmup(
             "Warm it up on one that can"
         )
     if to_run:
-        session = InferenceSession(source, options)
+        files = warmer.loader.files  # A pipe cannot be read again.
+        if files.data_folder is not None:
+            options._config[DATA_FOLDER] = files.data_folder
+        session = InferenceSession(files.source, options)
         for point in tqdm(to_run, "later stages", unit="run", disable=hidden):
             try:
                 session.run(outputs, space.feed(point))

@@ -62,6 +62,7 @@ def test_the_key_follows_options_and_versions(tmp_path, monkeypatch):
     unfused, replaced = jitort.SessionOptions(), jitort.SessionOptions()
     unfused.graph_optimization_level = jitort.GraphOptimizationLevel.ORT_DISABLE_ALL
     replaced.add_initializer("w", other)
+    replaced.add_session_config_entry("jitort.cache_weights", "1")
     for compilations in 1, 0:
         assert check_layer(jitort.InferenceSession(path, unfused), weight) == compilations
         assert check_layer(jitort.InferenceSession(path, replaced), other) == compilations
@@ -159,7 +160,7 @@ def test_a_miss_can_be_an_error(tmp_path):
         check_layer(open_with(path, cache_only="1"), weight)
 
 
-@pytest.mark.parametrize("config", [{"cache_size": "lots"}, {"cache_only": "yes"}])
+@pytest.mark.parametrize("config", [{"cache_size": "lots"}, {"cache_only": "yes"}, {"cache_weights": "on"}])
 def test_bad_settings_are_refused(tmp_path, config):
     with pytest.raises(jitort.InvalidArgument, match=next(iter(config.values()))):
         open_with(save_layer(tmp_path, rand(2, 2)), **config)
@@ -187,7 +188,7 @@ def test_later_stages_and_host_steps_are_cached():
     feed = {"x": np.array([0, 2, 3], np.float32), "s": np.array(["a", "é"], object), "trips": np.array(2)}
     want = [np.array([[1, 2]], np.float32), np.array(["aa", "éé"], object), np.tile(feed["x"], 4)]
     for cache_only in "01":
-        assert_same(open_with(source, cache_only=cache_only).run(None, feed), want)
+        assert_same(open_with(source, cache_only=cache_only, cache_weights="1").run(None, feed), want)
 
 
 WORKER = """

@@ -213,6 +213,7 @@ def test_the_disk_cache_keeps_both_forms_apart(monkeypatch):
         follow(one.stream(CARRIED), theirs, CARRIED, caches(2, 0), [spelled_out_feed(2, [0, 0]) for _ in range(3)])
         return one.cache_info().compilations
 
+    monkeypatch.setenv("JITORT_CACHE_WEIGHTS", "1")
     theirs = session(model(SPELLED_OUT), onnxruntime)
     assert plain() == 1
     with monkeypatch.context() as patch:

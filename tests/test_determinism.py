@@ -42,6 +42,7 @@ def test_equal_bits_for_any_threads_from_a_cold_or_a_warm_cache(monkeypatch, tmp
         assert opened.cache_info().compilations == compilations
         return [result.tobytes() for result in results]
 
+    monkeypatch.setenv("JITORT_CACHE_WEIGHTS", "1")
     cold = bits(1, "first", compilations=1)
     for threads in 1, 2, 5:
         assert bits(threads, "first", compilations=0) == cold

@@ -7,7 +7,7 @@ import argparse
 from jitort.cli.arguments import add_json
 from jitort.cli.printing import megabytes, print_json, print_line, print_table, working
 from jitort.ir.errors import Fail
-from jitort.runtime.cache.configuration import CACHE_DIR, cache_folder
+from jitort.runtime.cache.configuration import CACHE_DIR, NO_FOLDER, cache_folder
 from jitort.runtime.cache.folder import KINDS
 
 
@@ -19,6 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     folder = cache_folder({CACHE_DIR: arguments.cache_dir})
+    if folder is None:
+        if arguments.json:
+            kinds = {kind: {"entries": 0, "bytes": 0} for kind in KINDS}
+            return print_json({"folder": None, "limit": 0, "bytes": 0, "kinds": kinds})
+        return print_line(f"There is no cache: {NO_FOLDER}")
     entries = folder.entries()
     total = sum(entry.size for entry in entries)
     sizes = {kind: [entry.size for entry in entries if entry.kind == kind] for kind in KINDS}

@@ -7,6 +7,7 @@ from typing import Any
 
 from jitort.cli.arguments import add_inputs, add_json, add_sizes
 from jitort.cli.printing import print_json, print_line
+from jitort.ir.files import path_or_content
 from jitort.tools.feeds import read_inputs, signature_of
 from jitort.warming import warmup
 
@@ -24,10 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     report = []
     for model in arguments.models:
+        source = path_or_content(model)
         compiled = warmup(
-            model,
+            source,
             dict(arguments.dim),
-            inputs=_samples(model, arguments.inputs) if arguments.inputs else None,
+            inputs=_samples(source, arguments.inputs) if arguments.inputs else None,
             outputs=arguments.output,
             cpu=arguments.cpu,
             cache_dir=arguments.cache_dir,
@@ -39,6 +41,6 @@ def run(arguments: argparse.Namespace) -> None:
         print_json(report)
 
 
-def _samples(model: str, sources: list[str]) -> dict[str, Any]:
+def _samples(model: str | bytes, sources: list[str]) -> dict[str, Any]:
     signature = signature_of(model, cached=False)  # The warm-up may be for another folder and another processor.
     return read_inputs(signature, sources)

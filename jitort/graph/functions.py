@@ -104,7 +104,9 @@ def standard_function(
         except onnx_errors():
             return None
     elif definition.has_function:
-        body = definition.get_function_with_opset_version(_newest_known(definition.function_opset_versions, definition.domain))
+        body = definition.get_function_with_opset_version(
+            _newest_known(definition.function_opset_versions, definition.domain)
+        )
     else:
         return None
     function = FunctionProto.FromString(body)

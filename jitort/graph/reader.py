@@ -26,7 +26,7 @@ def read_model(
     data_folder: str | None = None,
     replacements: Mapping[str, np.ndarray] = {},
 ) -> Model:
-    """Reads the model at a path, or in bytes whose external data lies in `data_folder`.
+    """Reads the model at a path or in bytes. Its external data lies in `data_folder`, or else beside it.
 
     `supported(operator, opset)` says whether the compiler has an operator. The others give way to their function
     bodies, or are listed in one error. `replacements` stand in for the main graph's initializers of the same names.

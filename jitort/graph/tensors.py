@@ -40,7 +40,8 @@ def replacement_for(tensor: TensorProto | SparseTensorProto, name: str, array: n
             f"The initializer {name!r} is {dtype.numpy.name}{list(shape)}, "
             f"and its replacement is {array.dtype.name}{list(array.shape)}"
         )
-    return weight_of(np.array(array, order="C"), dtype)
+    is_frozen = array.flags.owndata and not array.flags.writeable  # as a session's own copy is
+    return weight_of(np.array(array, order="C", copy=None if is_frozen else True), dtype)
 
 
 class TensorReader:

@@ -174,6 +174,7 @@ class Settings(NamedTuple):
     fuse: bool = True
     custom: tuple[CustomDeclaration, ...] = ()
     check_finite: bool = False
+    round_activations: bool = True  # to int8, where a MatMulNBits allows it
 
 
 class Store(Protocol):

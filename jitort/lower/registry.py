@@ -47,6 +47,7 @@ class Site(Protocol):
     node: Node
     target: Target
     guards: Guards
+    round_activations: bool  # whether the session lets a node's `accuracy_level` take effect
     counters: tuple[Var, ...]  # of the native loops around the node
     entropy: Tensor  # two uint64: a seed for the session, and a number that is new in each run
 

@@ -89,6 +89,7 @@ class _Walk:
         self.model, self.entry, self.boundary, self.target = model, entry, boundary, TARGETS[settings.target]
         self.custom, self.check_finite = custom_lowerings(settings.custom), settings.check_finite
         self.guards = boundary.guards
+        self.round_activations = settings.round_activations
         self.given = {info.name: info for info in entry.available}
         rooms = {name: room for room in entry.rooms for name in (room.input, room.output)}
         self.scope: Scope = {info.name: boundary.enter(info, rooms.get(info.name)) for info in entry.available}

@@ -84,6 +84,12 @@ class SessionOptions(_Checked):
             setattr(twin, option.name, copy(getattr(self, option.name)))
         return twin
 
+    def _freeze_initializers(self) -> None:
+        """Take copies, so that the caller's later changes reach neither a compilation nor a pickle."""
+        self._initializers = {name: np.array(array, order="C") for name, array in self._initializers.items()}
+        for array in self._initializers.values():
+            array.flags.writeable = False
+
     def add_initializer(self, name: str, value: OrtValue | np.ndarray) -> None:
         """Use this tensor in place of the model's initializer of that name."""
         if name in self._initializers:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from jitort.ir import dtypes
 from jitort.ir.errors import InvalidArgument
+from jitort.ir.files import path_or_content
 from jitort.ir.program import ValueInfo
 from jitort.tools.samples import Sizes, make_up
 
@@ -21,10 +22,10 @@ _USUAL_OPSET, _IR_VERSION = 21, 10  # which the peers know too
 
 
 def model_source(model: str | bytes | os.PathLike[str]) -> str | bytes:
-    """What a session can open."""
+    """What a session can open, as often as need be."""
     if isinstance(model, str) and not os.path.exists(model) and (call := _CALL.fullmatch(model.strip())):
         return _model_of(call)
-    return model if isinstance(model, bytes) else os.fsdecode(model)
+    return model if isinstance(model, bytes) else path_or_content(os.fsdecode(model))
 
 
 def _model_of(call: re.Match[str]) -> bytes:

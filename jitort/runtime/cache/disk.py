@@ -28,6 +28,7 @@ class DiskStore(MemoryStore):
         super().__init__(shared_weights)
         self.folder = folder
         self.model = ""  # the key of the model and its settings, once that is known
+        self.stores_model = False  # Unless it does, all that it writes is machine code.
         self._guards: dict[str, Formulas] = {}  # of the stages that have been looked at, by their entries' names
         self._specialised: dict[Entry, list[str]] = {}  # those that the session has not taken yet
 
@@ -36,23 +37,23 @@ class DiskStore(MemoryStore):
         return None if content is None else decode(content)
 
     def save(self, name: str, record: Any) -> None:
-        if sources_are_unchanged():
-            content = encode(record)
-            self.folder.write(name, [content], len(content))
+        """For a record that holds something of the model."""
+        if self.stores_model:
+            self._write(name, record)
 
     def recall_kernel(self, key: str) -> Routine | None:
         return (sources_are_unchanged() and self.find_kernel(key)) or super().recall_kernel(key)
 
     def offer_kernel(self, key: str, make: Callable[[], Routine]) -> Routine:
         if not (key in self._kernels or (sources_are_unchanged() and self.find_kernel(key))):
-            self.save(f"kernels/{key_of(key)}", super().offer_kernel(key, make))
+            self._write(f"kernels/{key_of(key)}", super().offer_kernel(key, make))
         return self._kernels[key]
 
     def offer_weight(self, key: str, make: Callable[[], np.ndarray]) -> None:
         if key in self._weights or (sources_are_unchanged() and self._find_weight(key)):
             return
         name, weight = f"weights/{key_of(key)}", np.ascontiguousarray(make()).reshape(-1).view(np.uint8)
-        is_mappable = len(weight) >= _LEAST_MAPPED and sources_are_unchanged()
+        is_mappable = self.stores_model and len(weight) >= _LEAST_MAPPED and sources_are_unchanged()
         is_written = is_mappable and self.folder.write(name, [weight.data], len(weight))
         mapped = self.folder.map(name, verify=False) if is_written else None
         self._weights[key] = aligned(weight) if mapped is None else mapped
@@ -88,6 +89,11 @@ class DiskStore(MemoryStore):
             self.save(bundle, small)
         name = key_of(stage.kinds, stage.pinned, stage.sources, stage.guards) + _SPECIALISED * specialised
         self.save(f"{self._group(entry)}/{name}", (stage, bundle))
+
+    def _write(self, name: str, record: Any) -> None:
+        if sources_are_unchanged():
+            content = encode(record)
+            self.folder.write(name, [content], len(content))
 
     def _group(self, entry: Entry) -> str:
         return f"stages/{key_of(self.model, entry)}"

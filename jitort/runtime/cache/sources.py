@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from jitort.ir.errors import Fail
-from jitort.ir.files import MODEL, ModelFiles
+from jitort.ir.files import ModelFiles
 from jitort.runtime.cache.folder import Folder, read_chunks
 from jitort.runtime.cache.mapping import page_out
 
@@ -25,15 +25,30 @@ Chunks = Iterable[bytes | memoryview]
 class CachedFiles(ModelFiles):
     """A large file is a mapping of the cache's copy, which takes no memory and survives the deletion of both.
 
-    If the session will never compile, the files are only hashed.
+    If the session will never compile, the files are only hashed. No copy is made of a model that came in memory, in
+    whole or in part, unless `stores_any` allows it.
     """
 
-    def __init__(self, source: str | bytes, data_folder: str | None, folder: Folder, may_compile: bool) -> None:
-        self._folder, self._may_compile = folder, may_compile
-        self.digests: dict[str | None, str] = {}
+    def __init__(
+        self,
+        source: str | bytes,
+        data_folder: str | None,
+        folder: Folder,
+        *,
+        may_compile: bool,
+        stores_any: bool,
+        has_replacements: bool,
+    ) -> None:
+        self._folder, self._may_compile, self._stores_any = folder, may_compile, stores_any
+        self._has_part_in_memory = has_replacements or bool(data_folder and _is_shared_memory(data_folder))
         self._unverified: dict[str | None, Path] = {}  # the originals of the copies that nobody has read yet
         self._is_being_read = False
         super().__init__(source, data_folder)
+
+    @property
+    def may_be_stored(self) -> bool:
+        """Whether the model's data may go to disk, as far as the files that have been read tell."""
+        return self._stores_any or not (isinstance(self.source, bytes) or self._has_part_in_memory)
 
     def external(self, location: str) -> np.ndarray:
         super().external(location)
@@ -44,7 +59,7 @@ class CachedFiles(ModelFiles):
     def verify(self) -> None:
         self._is_being_read = True  # A warm start never gets here, and is spared the time.
         for location, original in list(self._unverified.items()):
-            digest = self.digests[location]
+            digest = self.digest(location)
             if _digest([self.contents[location].data]) != digest:
                 content = b""
                 with suppress(OSError):
@@ -58,21 +73,18 @@ class CachedFiles(ModelFiles):
         for content in self.contents.values():
             page_out(content)
 
-    def _adopt(self, content: bytes) -> np.ndarray:
-        self.digests[MODEL] = _digest([content])
-        return super()._adopt(content)  # The session keeps these bytes in any case.
-
     def _read(self, location: str | None, path: Path) -> np.ndarray:
         def whole() -> bytes:
             content = file.read()
-            self.digests[location] = _digest([content])
+            self._digests[location] = _digest([content])
             return content
 
+        self._has_part_in_memory |= _is_shared_memory(path)
         with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             if size <= _SMALL:
                 return np.frombuffer(whole(), np.uint8)
-            digest = self.digests[location] = _digest(read_chunks(file.fileno(), size))
+            digest = self._digests[location] = _digest(read_chunks(file.fileno(), size))
             if not self._may_compile:
                 return _NOTHING
             copy = self._folder.map(f"sources/{digest}", verify=False)
@@ -83,9 +95,13 @@ class CachedFiles(ModelFiles):
 
     def _copy(self, digest: str, chunks: Chunks, size: int, otherwise: Callable[[], bytes]) -> np.ndarray:
         name = f"sources/{digest}"
-        written = self._folder.write(name, _checked(chunks, digest), size)
+        written = self.may_be_stored and self._folder.write(name, _checked(chunks, digest), size)
         copy = self._folder.map(name, verify=False) if written else None
         return np.frombuffer(otherwise(), np.uint8) if copy is None else copy
+
+
+def _is_shared_memory(path: str | Path) -> bool:
+    return Path(os.path.realpath(path)).is_relative_to("/dev/shm")
 
 
 def _digest(chunks: Chunks) -> str:

@@ -48,7 +48,8 @@ def mat_mul_n_bits(
     elif is_packable and a.dtype is scales.dtype is FLOAT32 and b.type is UINT8 and N > 1 and a.rank and a.size != 0:
         require_equal(a.shape[-1], K, "the shapes {} and {} cannot be multiplied", a.shape, (K, N))
         weights = _block_weights(b, scales, zero_points, K, N, block_size, bits)
-        y = block_product(site.target, a, weights, round_activations=accuracy_level == _INT8_ACCURACY)
+        rounds = site.round_activations and accuracy_level == _INT8_ACCURACY
+        y = block_product(site.target, a, weights, round_activations=rounds)
     else:
         y = matmul(site.target, a, _weight_matrix(b, scales, zero_points, groups, K, N, block_size, bits))
     return plus(y, bias)
