@@ -56,6 +56,7 @@ def benchmark(
 
     from tqdm import tqdm
 
+    from jitort.graph.saving import copy_if_linked
     from jitort.tools.engines import Setup, require_peer
     from jitort.tools.feeds import complete_feed, signature_of, with_sizes
     from jitort.tools.operators import model_source
@@ -77,8 +78,10 @@ def benchmark(
     turns = len(points) * len(engines) * (1 + _ROUNDS)
     with (
         TemporaryDirectory(prefix="jitort-bench-") as empty_cache,
+        TemporaryDirectory(prefix="jitort-bench-") as copies,
         tqdm(total=turns, desc="timing", unit="turn", leave=False, disable=None if progress else True) as bar,
     ):
+        source = copy_if_linked(source, copies) if peers and isinstance(source, str) else source
         for sizes, count in points:
             feed = complete_feed(signature, dict(zip(swept, sizes)), inputs or {})
             setup = Setup(count, config={CACHE_DIR: empty_cache, CACHE_ONLY: "0"})

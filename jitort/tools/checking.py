@@ -9,22 +9,20 @@ Asking for a node's result keeps it from being fused, and so hides some faults. 
 
 from __future__ import annotations
 
-import os
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
-import onnx
 from onnx import NodeProto
 from tqdm import tqdm
 
+from jitort.graph.saving import without_links
 from jitort.ir import errors
+from jitort.ir.files import DATA_FOLDER
 from jitort.ir.program import Signature
 from jitort.runtime.cache.configuration import CACHE_DIR, CACHE_ONLY
-from jitort.runtime.pickling import DATA_FOLDER
 from jitort.tools.differences import contrast, is_rounded, worst_difference
 from jitort.tools.engines import Setup, open_model, reason
 from jitort.tools.feeds import signature_of, with_sizes
@@ -75,11 +73,11 @@ def check(
     except (errors.NotImplemented, errors.InvalidGraph, errors.Fail) as error:
         return Verdict(against, tolerance, supported=False, failure=error.cause)
     feed = make_feed(signature)
-    whole = Piece(_without_external_data(model), feed)
+    proto, data_folder = without_links(model)
+    whole = Piece(proto, feed)
 
     with TemporaryDirectory(prefix="jitort-check-") as cache:  # The pieces share kernels, and are of no use later.
-        config = {CACHE_DIR: cache, CACHE_ONLY: "0"}
-        config |= {DATA_FOLDER: os.path.dirname(os.path.abspath(model))} if isinstance(model, str) else {}
+        config = {CACHE_DIR: cache, CACHE_ONLY: "0", DATA_FOLDER: data_folder}
         search = _Search(whole, verdict, Setup(threads, config=config))
         try:
             with _progress("compiling and running", 1):
@@ -216,10 +214,6 @@ class _Search:
 
 def _progress(doing: str, steps: int) -> tqdm:
     return tqdm(total=steps, desc=doing, unit="step", leave=False, disable=None)
-
-
-def _without_external_data(model: str | bytes) -> onnx.ModelProto:
-    return onnx.ModelProto.FromString(model if isinstance(model, bytes) else Path(model).read_bytes())
 
 
 def _results(nodes: Iterable[NodeProto]) -> list[str]:
