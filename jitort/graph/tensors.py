@@ -124,21 +124,6 @@ def _listed_bytes(tensor: TensorProto, dtype: DType) -> np.ndarray:
     return elements.view(np.uint8)
 
 
-def _unpack(content: np.ndarray, dtype: DType, shape: tuple[int, ...]) -> np.ndarray:
-    """Gives each element a byte. They are packed from the lowest bit up, and those of six bits straddle bytes."""
-    group_bits = math.lcm(dtype.bits, 8)
-    group_bytes, group_elements = group_bits // 8, group_bits // dtype.bits
-    groups = np.pad(content, (0, -len(content) % group_bytes)).reshape(-1, group_bytes)
-    elements = np.empty((len(groups), group_elements), np.uint8)
-    for position in range(group_elements):
-        byte, shift = divmod(position * dtype.bits, 8)
-        bits = groups[:, byte] >> shift
-        if shift + dtype.bits > 8:
-            bits |= groups[:, byte + 1] << 8 - shift
-        elements[:, position] = bits & (1 << dtype.bits) - 1
-    return elements.reshape(-1)[: math.prod(shape)].view(dtype.numpy).reshape(shape)
-
-
 def _flat_positions(indices: np.ndarray, count: int, shape: tuple[int, ...], name: str) -> np.ndarray:
     if indices.dtype.kind != "i" or indices.shape not in ((count,), (count, len(shape))) or not shape:
         raise errors.InvalidGraph(f"The indices of the sparse tensor {name!r} do not fit its values and its shape")
