@@ -13,7 +13,7 @@ from jitort.graph.limits import MAX_RANK, MAX_SPARSE_ELEMENTS
 from jitort.graph.model import Weight
 from jitort.graph.standard import SparseTensorProto, TensorProto
 from jitort.graph.values import element_type, text
-from jitort.ir import dtypes, errors
+from jitort.ir import dtypes, errors, packing
 from jitort.ir.dtypes import DType
 
 # Where the elements are if not in `raw_data`. All other types keep their bits in `int32_data`.
@@ -63,8 +63,7 @@ class TensorReader:
             _check_size(name, shape, len(tensor.string_data), count, "strings")
             return weight_of(np.array([text(item) for item in tensor.string_data], object).reshape(shape), dtype)
 
-        is_packed = 1 < dtype.bits < 8
-        size = -(-count * dtype.bits // 8) if is_packed else count * dtype.itemsize
+        is_packed, size = packing.is_packed(dtype), packing.byte_count(dtype, shape)
         if tensor.data_location == TensorProto.EXTERNAL:
             content = self._external_bytes(tensor, name, shape, size)
         elif tensor.HasField("raw_data"):
@@ -76,7 +75,7 @@ class TensorReader:
         _check_size(name, shape, len(content), size, "bytes")
 
         if is_packed:
-            return Weight(dtype, shape, partial(_unpack, content, dtype, shape))
+            return Weight(dtype, shape, partial(packing.unpack, content, dtype, shape))
         if dtype is dtypes.BOOL:
             content = content != 0  # Generated code counts on 0 and 1.
         return weight_of(content.view(dtype.numpy).reshape(shape), dtype)
