@@ -9,7 +9,7 @@ from cases import Feeds
 from results import Result
 
 if TYPE_CHECKING:
-    from jitort.tools.race import Entrant
+    from jitort.tools.benchmark.race import Entrant
 
 REFERENCE = "onnxruntime"
 ENGINES = REFERENCE, "openvino", "jitort"
@@ -31,8 +31,8 @@ class Comparison:
     def measure(
         self, model: Path | bytes, feeds: Feeds, tolerance: float, on_turn: Callable[[], object] = lambda: None
     ) -> dict[str, Result]:
+        from jitort.tools.benchmark.race import race
         from jitort.tools.engines import Setup  # Only here, since models are fetched without jitort.
-        from jitort.tools.race import race
 
         source, setup = model if isinstance(model, bytes) else str(model), Setup(self.threads)
         entrants = race(

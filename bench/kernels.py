@@ -17,8 +17,8 @@ from engines import Comparison
 from results import Result, format_speedup, speedup
 from workloads import WORKLOADS, Workload
 
-from jitort.runtime.machine import choose_target
-from jitort.tools.limits import BEYOND_CACHES, Limits
+from jitort.runtime.system.processor import choose_target
+from jitort.tools.peaks import BEYOND_CACHES, Limits
 
 BURST_SECONDS = 0.05
 TOLERANCE = 1e-4

@@ -1,14 +1,18 @@
 """jitort: a JIT compiler and runtime for ONNX models on CPUs."""
 
 from jitort import ops
+from jitort.aot.warmup import warmup
 from jitort.api import InferenceSession
 from jitort.compat import install_as_onnxruntime
 from jitort.ir.errors import Error, Fail, InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile, NotImplemented
-from jitort.runtime.allocators import Allocator, OrtArenaCfg
-from jitort.runtime.binding import IOBinding
-from jitort.runtime.devices import OrtAllocatorType, OrtDevice, OrtMemoryInfo, OrtMemType
-from jitort.runtime.entropy import set_seed
-from jitort.runtime.environment import (
+from jitort.runtime.execution.dispatch import CacheInfo
+from jitort.runtime.execution.entropy import set_seed
+from jitort.runtime.logs import set_default_logger_severity, set_default_logger_verbosity
+from jitort.runtime.memory.allocators import Allocator, OrtArenaCfg
+from jitort.runtime.memory.prepacked import PrepackedWeightsContainer
+from jitort.runtime.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
+from jitort.runtime.session.binding import IOBinding
+from jitort.runtime.session.environment import (
     create_and_register_allocator,
     disable_telemetry_events,
     enable_telemetry_events,
@@ -17,18 +21,14 @@ from jitort.runtime.environment import (
     set_global_thread_pool_sizes,
     unregister_allocator,
 )
-from jitort.runtime.logs import set_default_logger_severity, set_default_logger_verbosity
-from jitort.runtime.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
-from jitort.runtime.prepacked import PrepackedWeightsContainer
-from jitort.runtime.program import CacheInfo
-from jitort.runtime.providers import get_all_providers, get_available_providers, get_device
-from jitort.runtime.signature import ModelMetadata, NodeArg
-from jitort.runtime.sparse import OrtSparseFormat, SparseTensor
-from jitort.runtime.streaming import Stream
-from jitort.runtime.values import OrtValue
-from jitort.tools.benchmark import Timing, benchmark
-from jitort.version import __version__, get_build_info, get_version_string
-from jitort.warming import warmup
+from jitort.runtime.session.metadata import ModelMetadata, NodeArg
+from jitort.runtime.session.providers import get_all_providers, get_available_providers, get_device
+from jitort.runtime.session.streaming import Stream
+from jitort.runtime.values.devices import OrtAllocatorType, OrtDevice, OrtMemoryInfo, OrtMemType
+from jitort.runtime.values.ort_value import OrtValue
+from jitort.runtime.values.sparse import OrtSparseFormat, SparseTensor
+from jitort.runtime.version import __version__, get_build_info, get_version_string
+from jitort.tools.benchmark.timing import Timing, benchmark
 
 __all__ = [
     "Allocator",

@@ -6,15 +6,15 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from jitort.graph.file.formats import require_name_for
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.formats import require_name_for
 from jitort.loader import Loader
-from jitort.runtime import pickling
-from jitort.runtime.machine import CPU_ENTRY, choose_target
+from jitort.runtime.memory.prepacked import PrepackedWeightsContainer
 from jitort.runtime.options import SessionOptions
-from jitort.runtime.prepacked import PrepackedWeightsContainer
-from jitort.runtime.providers import ProviderOptions, Providers, warn_of_others
-from jitort.runtime.session import Session
+from jitort.runtime.session import pickling
+from jitort.runtime.session.base import Session
+from jitort.runtime.session.providers import ProviderOptions, Providers, warn_of_others
+from jitort.runtime.system.processor import CPU_ENTRY, choose_target
 
 
 class InferenceSession(Session):
@@ -53,7 +53,7 @@ class InferenceSession(Session):
         loader = Loader(source, options, choose_target(options._config.get(CPU_ENTRY)).name, container, pickled_digests)
         self._files = files = loader.files
         if options.optimized_model_filepath:
-            from jitort.graph.saving import save_copy
+            from jitort.graph.file.saving import save_copy
 
             save_copy(files.source, options.optimized_model_filepath, files.data_folder, options._initializers)
         self._start(loader.signature, loader.compile, loader.store, loader.driver())

@@ -14,21 +14,22 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from jitort.codegen import driver
-from jitort.codegen.script import Script, formula, write_script
+from jitort.codegen.driver import build
+from jitort.codegen.driver.script import Script, formula, write_script
 from jitort.graph.reader import read_model
-from jitort.ir.files import ModelFiles
+from jitort.ir.compiled.stage import CompiledKernel, Entry, Guard, Stage, Store, kind_of
 from jitort.ir.fused import Dataflow
 from jitort.ir.guards import Fact
 from jitort.ir.loops import Buffer
-from jitort.ir.program import Entry, Guard, Routine, Settings, Stage, Store, kind_of
+from jitort.ir.model_files import ModelFiles
+from jitort.ir.program import Settings
 from jitort.ir.target import TARGETS
-from jitort.lower.buffers import Contents, assign_buffers, owned_results
-from jitort.lower.fusion import fuse
-from jitort.lower.layout import choose_orders
-from jitort.lower.sharing import share_kernels
+from jitort.lower.passes.buffers import Contents, assign_buffers, owned_results
+from jitort.lower.passes.fusion import fuse
+from jitort.lower.passes.layout import choose_orders
+from jitort.lower.passes.sharing import share_kernels
+from jitort.lower.passes.tiling import tile_together
 from jitort.lower.stage import LoweredStage, lower_stage, supported
-from jitort.lower.tiling import tile_together
 
 
 @dataclass(frozen=True)
@@ -122,14 +123,14 @@ class Compiler:
             strings=tuple(boundary.strings),
             host_steps=lowered.host_steps,
             next=lowered.next,
-            rooms=lowered.rooms,
+            aliases=lowered.aliases,
         )
         self.observer.compiled(Compilation(entry, lowered, flow, contents, script, stage))
         return stage
 
 
-def build_driver(target: str) -> Routine:
-    return driver.build_driver(TARGETS[target])
+def build_driver(target: str) -> CompiledKernel:
+    return build.build_driver(TARGETS[target])
 
 
 def _guard(fact: Fact) -> Guard:

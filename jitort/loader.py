@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xxhash
 
+from jitort.ir.compiled.stage import CompiledKernel, Entry, Stage, Store
 from jitort.ir.errors import Fail, InvalidArgument, NeedsCopy
-from jitort.ir.files import DATA_FOLDER, MODEL, ModelFiles
-from jitort.ir.program import Entry, Routine, Settings, Signature, Stage, Store
+from jitort.ir.model_files import DATA_FOLDER, MODEL, ModelFiles
+from jitort.ir.program import Settings
+from jitort.ir.signature import Signature
 from jitort.runtime.cache.configuration import CACHE_WEIGHTS, NO_FOLDER, cache_folder, may_compile, stores_any_weights
 from jitort.runtime.cache.disk import DiskStore
 from jitort.runtime.cache.keys import key_of
 from jitort.runtime.cache.sources import CachedFiles
-from jitort.runtime.locks import COMPILING
+from jitort.runtime.execution.store import MemoryStore
+from jitort.runtime.memory.prepacked import PrepackedWeightsContainer
 from jitort.runtime.options import GraphOptimizationLevel, SessionOptions
-from jitort.runtime.prepacked import PrepackedWeightsContainer
-from jitort.runtime.store import MemoryStore
+from jitort.runtime.system.locks import COMPILING
 
 if TYPE_CHECKING:
     from jitort.compiler import Compiler
@@ -65,22 +67,22 @@ class Loader:
             with COMPILING:
                 self.signature = self._read_model().signature
 
-    def driver(self) -> Routine:
+    def driver(self) -> CompiledKernel:
         key = f"driver-{self._settings.target}"
         with COMPILING:
             if found := self.store.find_kernel(key):
                 return found
-            self._require_leave("the code that drives kernels")
+            self._check_may_compile("the code that drives kernels")
             from jitort.compiler import build_driver
 
-            return self.store.offer_kernel(key, lambda: build_driver(self._settings.target))
+            return self.store.ensure_kernel(key, lambda: build_driver(self._settings.target))
 
     def compile(self, entry: Entry, values: Mapping[str, Any], store: Store) -> Stage:
         """To be called under the compile lock."""
-        if entry.rooms and not self._may_compile:
+        if entry.aliases and not self._may_compile:
             raise NeedsCopy("the cache may have the stage that copies")
         shapes = {info.name: list(getattr(values[info.name], "shape", ())) for info in entry.available}
-        self._require_leave(f"a stage that computes {list(entry.wanted)} from the shapes {shapes}")
+        self._check_may_compile(f"a stage that computes {list(entry.wanted)} from the shapes {shapes}")
         try:
             return self._read_model().stage(entry, values, store)
         finally:
@@ -108,7 +110,7 @@ class Loader:
 
     def _read_model(self) -> Compiler:
         if self._compiler is None:
-            self._require_leave(self.files.name)
+            self._check_may_compile(self.files.name)
             from jitort.compiler import Compiler
 
             self.files.verify()
@@ -118,7 +120,7 @@ class Loader:
             self.files.page_out()
         return self._compiler
 
-    def _require_leave(self, missing: str) -> None:
+    def _check_may_compile(self, missing: str) -> None:
         if self._may_compile:
             return
         forbidden = "Compiling is forbidden by jitort.cache_only or JITORT_CACHE_ONLY"

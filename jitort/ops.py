@@ -11,12 +11,12 @@ import typing as _typing
 def __getattr__(name: str) -> _typing.Callable[..., _typing.Any]:
     if not name[:1].isupper() or name not in __dir__():  # Tools probe for other names, and should not load onnx.
         raise AttributeError(f"There is no operator named {name!r}")
-    from jitort.single import Operator
+    from jitort.tools.single_operator import Operator
 
     return globals().setdefault(name, Operator(name))
 
 
 def __dir__() -> list[str]:
-    from jitort.single import domains
+    from jitort.tools.single_operator import domains
 
     return sorted(domains())

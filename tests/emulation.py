@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 from support import session
 
-from jitort.ir import abi
-from jitort.ir.abi import PoolWord, WorkspaceWord
+from jitort.ir.compiled import abi
+from jitort.ir.compiled.abi import PoolWord, WorkspaceWord
 from jitort.ir.target import TARGETS
-from jitort.runtime.executor import Executor
-from jitort.runtime.memory import address_of
+from jitort.runtime.execution.executor import Executor
+from jitort.runtime.memory.addresses import address_of
 
 PROCESSORS = {"armv8": "cortex-a53", "neoverse-n1": "neoverse-n1"}  # The first traps on anything after ARMv8.0.
 QEMU, ASSEMBLER, LINKER = "qemu-aarch64", "aarch64-linux-gnu-as", "aarch64-linux-gnu-ld"
@@ -77,8 +77,8 @@ def run_emulated(proto, feeds, cpu, threads=1):
     """All of the model's outputs, from the code that is generated for `cpu`."""
     with (
         patch("jitort.api.choose_target", lambda _: TARGETS[cpu]),
-        patch("jitort.runtime.session.load_driver", lambda code: SimpleNamespace(code=code, drive=None)),
-        patch("jitort.runtime.plan.Library", _Unlinked),
+        patch("jitort.runtime.session.base.load_driver", lambda code: SimpleNamespace(code=code, drive=None)),
+        patch("jitort.runtime.execution.plan.Library", _Unlinked),
         patch.object(Executor, "_drive", lambda *call: _drive(*call, PROCESSORS[cpu])),
     ):
         return session(proto, threads=threads).run(None, feeds)
@@ -140,7 +140,7 @@ def _drive(executor, plan, arrays, processor):
         printed = executable.run(code, [executor.driver.code, *linked._library.objects], processor)
     status, line = np.frombuffer(printed, np.int64, 2).tolist()
     if status != abi.DONE:
-        raise linked.complaint(line, status)
+        raise linked.failure(line, status)
     offset = 16
     for array in results.values():
         array[...] = np.frombuffer(printed, array.dtype, array.size, offset).reshape(array.shape)

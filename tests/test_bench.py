@@ -13,9 +13,9 @@ import onnx
 import pytest
 from support import model
 
-from jitort.codegen.machine import assembly
+from jitort.codegen.llvm.backend import assembly
 from jitort.ir.target import TARGETS
-from jitort.tools import limits
+from jitort.tools import peaks
 
 BENCH = Path(__file__).parents[1] / "bench"
 
@@ -70,9 +70,9 @@ def test_the_table_compares_with_the_faster_peer_and_hides_no_failure(bench):
 @pytest.mark.parametrize(("name", "register"), [("haswell", "ymm"), ("icelake", "zmm")])
 def test_the_peak_loop_keeps_independent_chains_in_registers(name, register):
     target = TARGETS[name]
-    code = assembly(limits.fma_loop(target), target)
+    code = assembly(peaks.fma_loop(target), target)
     sums = re.findall(rf"vfmadd\w+\s+%{register}\d+, %{register}\d+, %({register}\d+)", code)
-    assert len(sums) == len(set(sums)) == limits.fma_chains(target)
+    assert len(sums) == len(set(sums)) == peaks.fma_chains(target)
 
 
 def test_work_is_counted_from_the_shapes(bench):

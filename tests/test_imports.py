@@ -1,6 +1,7 @@
 """Each part of the package imports only what the architecture allows it."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -9,28 +10,78 @@ import jitort
 
 ROOT = Path(jitort.__file__).parent
 ALLOWED = {
-    "ir": set(),
-    "graph": {"ir"},
-    "lower": {"graph", "ir"},
-    "codegen": {"ir"},
-    "runtime": {"ir"},
-    "compiler.py": {"graph", "lower", "codegen", "ir"},
+    "ir": "",
+    "graph": "ir",
+    "lower": "graph ir",
+    "codegen": "ir",
+    "runtime": "ir",
+    "compiler": "graph lower codegen ir",
+    "lower.tensor": "graph ir",
+    "lower.contraction": "lower.tensor ir",
+    "lower.ops": "lower.registry lower.speculation lower.contraction lower.tensor graph ir",
+    "lower.passes": "lower.stage lower.contraction lower.tensor graph ir",
+    "codegen.schedules": "ir",
+    "codegen.llvm": "ir",
+    "codegen.driver": "codegen.kernels codegen.llvm ir",
+    "runtime.memory": "ir",
+    "runtime.host": "ir",
+    "runtime.system": "runtime.memory ir",
+    "runtime.values": "runtime.memory ir",
+    "runtime.execution": "runtime.custom runtime.logs runtime.options runtime.host runtime.values runtime.system "
+    "runtime.memory ir",
+    "runtime.cache": "runtime.execution runtime.system runtime.memory ir",
+    "loader": "compiler runtime ir",
+    "api": "loader runtime graph.file ir",
+    "aot": "api loader tools.samples runtime ir",
 }
 
 
 def imported(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+    """Within functions too, and where only a type checker looks."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and not node.level:
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
+def module_of(name):
+    while name and name not in MODULES:
+        name = name.rpartition(".")[0]
+    return name
+
+
+def is_within(module, part):
+    return f"{module}.".startswith(f"{part}.")
+
+
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in ROOT.rglob("*.py")
+    if not path.is_relative_to(ROOT / "compat/site")
+}
+IMPORTS = {
+    module: {module_of(name.removeprefix("jitort.")) for name in imported(path) if is_within(name, "jitort")} - {""}
+    for module, path in MODULES.items()
+}
+
+
 @pytest.mark.parametrize("part", ALLOWED)
 def test_imports_point_one_way(part):
-    files = [ROOT / part] if part.endswith(".py") else list((ROOT / part).rglob("*.py"))
-    used = {name.split(".")[1] for path in files for name in imported(path) if name.startswith("jitort.")}
-    assert files and used <= ALLOWED[part] | {part}
+    used = {name for module, names in IMPORTS.items() if is_within(module, part) for name in names}
+    assert any(is_within(module, part) for module in MODULES)
+    assert not {name for name in used if not any(is_within(name, each) for each in [part, *ALLOWED[part].split()])}
+
+
+def test_there_is_no_circle():
+    assert {*TopologicalSorter(IMPORTS).static_order()} == {*MODULES}
+
+
+def test_packages_are_small_and_say_what_they_hold():
+    for path in MODULES.values():
+        if path.name == "__init__.py":
+            assert ast.get_docstring(ast.parse(path.read_text(encoding="utf-8"))), path
+            assert len([*path.parent.glob("*.py")]) - 1 <= 15, path
 
 
 def test_no_other_engine_does_the_work():

@@ -14,8 +14,8 @@ from typing import NoReturn
 from jitort.cli import bench, cache, check, execute, explain, run, warmup
 from jitort.cli.printing import printable
 from jitort.ir.errors import Error
+from jitort.runtime.version import __version__
 from jitort.tools.engines import reason
-from jitort.version import __version__
 
 _INTERRUPTED, _UNREAD = 130, 141  # as shells report SIGINT and SIGPIPE
 

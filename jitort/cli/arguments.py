@@ -7,9 +7,9 @@ import math
 import re
 from typing import Any
 
-from jitort.ir.program import Signature
+from jitort.ir.signature import Signature
 from jitort.runtime.options import SessionOptions
-from jitort.tools.feeds import complete_feed, read_inputs
+from jitort.tools.inputs import complete_feed, read_inputs
 
 _MOST_THREADS = 1024
 

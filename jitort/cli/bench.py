@@ -6,9 +6,9 @@ import argparse
 
 from jitort.cli.arguments import add_inputs, add_json, add_model, add_sizes, amount, threads
 from jitort.cli.printing import megabytes, print_json, print_line, print_table
-from jitort.tools.benchmark import PEERS, Timing, benchmark
-from jitort.tools.feeds import read_inputs, signature_of
-from jitort.tools.operators import model_source
+from jitort.tools.benchmark.operators import model_source
+from jitort.tools.benchmark.timing import PEERS, Timing, benchmark
+from jitort.tools.inputs import read_inputs, signature_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,14 +34,14 @@ def run(arguments: argparse.Namespace) -> int:
         seconds=arguments.seconds,
         warmup=arguments.warmup,
     )
-    complaints = dict.fromkeys(filter(None, (_complaint(timing, arguments.tolerance) for timing in timings)))
+    problems = dict.fromkeys(filter(None, (_problem(timing, arguments.tolerance) for timing in timings)))
     if arguments.json:
         print_json([timing._asdict() for timing in timings])
     else:
         _print(timings, arguments.tolerance)
-        for complaint in complaints:
-            print_line(complaint)
-    return int(bool(complaints))
+        for problem in problems:
+            print_line(problem)
+    return int(bool(problems))
 
 
 def _print(timings: list[Timing], tolerance: float) -> None:
@@ -58,14 +58,14 @@ def _print(timings: list[Timing], tolerance: float) -> None:
         if timing.difference is None:
             ours = timing.median_ms
         else:
-            speedup = "-" if _complaint(timing, tolerance) else f"{timing.median_ms / ours:.2f}x"
+            speedup = "-" if _problem(timing, tolerance) else f"{timing.median_ms / ours:.2f}x"
             row += [f"{timing.difference:.0e}", speedup]
         rows.append(row)
     alignment = (">" * heads.index("engine") + "<").ljust(len(rows[0]), ">")
     print_table([row + [""] * (len(alignment) - len(row)) for row in rows], alignment)
 
 
-def _complaint(timing: Timing, tolerance: float) -> str:
+def _problem(timing: Timing, tolerance: float) -> str:
     if timing.failure:
         return f"{timing.engine} fails: {timing.failure}"
     if (timing.difference or 0) > tolerance:

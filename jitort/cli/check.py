@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from jitort.cli.arguments import add_model_arguments, amount, feed_for
 from jitort.cli.printing import print_json, print_line
+from jitort.tools.benchmark.operators import model_source
 from jitort.tools.engines import is_installed, require_peer
-from jitort.tools.operators import model_source
 
 if TYPE_CHECKING:
-    from jitort.tools.checking import Finding, Verdict
+    from jitort.tools.check.bisection import Finding, Verdict
 
 _PEERS = "onnxruntime", "reference"
 _MOST_LISTED = 8
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from jitort.tools.checking import check
+    from jitort.tools.check.bisection import check
 
     peer = arguments.against or next(filter(is_installed, _PEERS))
     require_peer(peer, _PEERS)

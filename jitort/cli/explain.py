@@ -8,12 +8,12 @@ from pathlib import Path
 
 from jitort.cli.arguments import add_model_arguments, count, feed_for, options_for
 from jitort.cli.printing import print_json, print_line, print_table, printable, working
+from jitort.graph.file.formats import require_name_for
 from jitort.ir.errors import Error, Fail
-from jitort.ir.formats import require_name_for
+from jitort.tools.benchmark.operators import model_source
 from jitort.tools.explain import tables
 from jitort.tools.explain.report import Report, Stage
-from jitort.tools.feeds import with_sizes
-from jitort.tools.operators import model_source
+from jitort.tools.inputs import with_sizes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
     from jitort.tools.explain.page import page
     from jitort.tools.explain.recording import Recording
     from jitort.tools.explain.roofs import Roofs
-    from jitort.tools.limits import Limits
+    from jitort.tools.peaks import Limits
 
     require_name_for("HTML", arguments.html or "", "--html")
     with working("compiling"):

@@ -7,12 +7,12 @@ import argparse
 from jitort.api import InferenceSession
 from jitort.cli.arguments import add_model_arguments, feed_for, options_for
 from jitort.cli.printing import print_json, print_table, working
+from jitort.graph.file.formats import require_name_for
 from jitort.ir.errors import Error
-from jitort.ir.formats import require_name_for
-from jitort.runtime.request import check_known
-from jitort.tools.feeds import with_sizes
-from jitort.tools.operators import model_source
-from jitort.tools.values import describe, save_arrays
+from jitort.runtime.session.request import check_known
+from jitort.tools.benchmark.operators import model_source
+from jitort.tools.inputs import with_sizes
+from jitort.tools.outputs import describe, save_arrays
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

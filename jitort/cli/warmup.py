@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from jitort.aot.warmup import warmup
 from jitort.cli.arguments import add_inputs, add_json, add_sizes
 from jitort.cli.printing import print_json, print_line
-from jitort.ir.files import path_or_content
-from jitort.tools.feeds import read_inputs, signature_of
-from jitort.warming import warmup
+from jitort.ir.model_files import path_or_content
+from jitort.tools.inputs import read_inputs, signature_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

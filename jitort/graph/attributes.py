@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from jitort.graph.file.tensors import TensorReader, weight_of
 from jitort.graph.model import Weight
 from jitort.graph.standard import AttributeProto
-from jitort.graph.tensors import TensorReader, weight_of
-from jitort.graph.values import text, type_text
+from jitort.graph.value_types import text, type_text
 from jitort.ir import dtypes, errors
 
 _CONSTANT_TYPES = {

@@ -14,6 +14,7 @@ import numpy as np
 
 from jitort.graph.attributes import attribute_value, constant_value
 from jitort.graph.control_flow import body_input_types, check_subgraphs
+from jitort.graph.file.tensors import TensorReader, replacement_for
 from jitort.graph.functions import GRAPH_CALL_DOMAIN, called_by, check_node_count, local_functions, standard_function
 from jitort.graph.inference import Inference
 from jitort.graph.limits import MAX_FUNCTION_DEPTH, MAX_SUBGRAPH_DEPTH
@@ -31,11 +32,10 @@ from jitort.graph.standard import (
     TensorProto,
     defs,
 )
-from jitort.graph.tensors import TensorReader, replacement_for
 from jitort.graph.unsupported import Unsupported
-from jitort.graph.values import text, value_info
+from jitort.graph.value_types import text, value_info
 from jitort.ir import errors
-from jitort.ir.program import ValueInfo
+from jitort.ir.signature import ValueInfo
 
 _CONSTANT = Schema(defs.get_schema("Constant"))  # The newest: exporters write its later forms into early opsets too.
 

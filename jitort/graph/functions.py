@@ -12,7 +12,7 @@ from jitort.graph.limits import MAX_FUNCTION_NODES, MAX_NODES
 from jitort.graph.order import subgraphs
 from jitort.graph.schemas import NEWEST_OPSETS, Schema, domain_name
 from jitort.graph.standard import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
-from jitort.graph.values import text, type_proto
+from jitort.graph.value_types import text, type_proto
 from jitort.ir import errors
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name and overload

@@ -13,9 +13,9 @@ from collections.abc import Mapping
 from jitort.graph.model import Graph, Node, Weight
 from jitort.graph.schemas import Schema
 from jitort.graph.standard import AttributeProto, NodeProto
-from jitort.graph.values import tensor_type, type_proto, value_info
+from jitort.graph.value_types import tensor_type, type_proto, value_info
 from jitort.ir import dtypes, errors
-from jitort.ir.program import Dimension, ValueInfo
+from jitort.ir.signature import Dimension, ValueInfo
 
 _LARGEST_SHOWN = 128  # elements of a weight whose values inference gets to see: enough for shapes, axes and pads
 
@@ -62,9 +62,9 @@ class Inference:
         self._pending.append((node, schema, attributes))
 
     def check_types(self, schema: Schema, inputs: tuple[str, ...], output_count: int, place: str) -> None:
-        _, complaint = schema.apply_types(self._known_types(inputs), output_count)
-        if complaint:
-            raise errors.InvalidGraph(f"{place}: {complaint}")
+        _, problem = schema.apply_types(self._known_types(inputs), output_count)
+        if problem:
+            raise errors.InvalidGraph(f"{place}: {problem}")
 
     def type_of(self, name: str) -> str:
         return self._types.get(name) or self.describe(name).type

@@ -14,7 +14,7 @@ import numpy as np
 import xxhash
 
 from jitort.ir.dtypes import DType
-from jitort.ir.program import Signature, ValueInfo
+from jitort.ir.signature import Signature, ValueInfo
 
 
 @dataclass(frozen=True, eq=False)

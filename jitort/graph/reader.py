@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from jitort.graph.builder import Builder
-from jitort.graph.files import parse_model
+from jitort.graph.file.parsing import parse_model
+from jitort.graph.file.tensors import TensorReader
 from jitort.graph.model import Model
 from jitort.graph.standard import ModelProto
-from jitort.graph.tensors import TensorReader
-from jitort.graph.values import text
-from jitort.ir.files import ModelFiles
-from jitort.ir.program import Signature
+from jitort.graph.value_types import text
+from jitort.ir.model_files import ModelFiles
+from jitort.ir.signature import Signature
 
 _UNSET_VERSION = 2**63 - 1  # as onnxruntime reports it
 

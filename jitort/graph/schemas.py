@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from jitort.graph.standard import AttributeProto, OperatorSetIdProto, defs
-from jitort.graph.values import text
+from jitort.graph.value_types import text
 from jitort.ir import errors
 
 # Those of onnx 1.24, which the lowerings are written for. A later onnx may give an operator another meaning.
@@ -84,16 +84,16 @@ class Schema:
     def apply_types(self, input_types: tuple[str, ...], output_count: int) -> tuple[tuple[str, ...], str]:
         """The outputs' types as far as the constraints settle them, and what is wrong with the inputs' if anything."""
         bound: dict[str, str] = {}
-        complaint = ""
+        problem = ""
         for position, found in enumerate(input_types):
             if not found or "map(" in found:  # The schemas spell maps in several ways.
                 continue
             name, variable, is_uniform = self._inputs.at(position)
             if found not in self._allowed.get(variable, [variable]):
-                complaint = f"the type {found} is invalid for the input {name!r}"
+                problem = f"the type {found} is invalid for the input {name!r}"
             elif is_uniform and bound.setdefault(variable, found) != found:
-                complaint = f"the input {name!r} is {found}, and must match another that is {bound[variable]}"
-        return tuple(self._output_type(position, bound) for position in range(output_count)), complaint
+                problem = f"the input {name!r} is {found}, and must match another that is {bound[variable]}"
+        return tuple(self._output_type(position, bound) for position in range(output_count)), problem
 
     def _output_type(self, position: int, bound: Mapping[str, str]) -> str:
         _, variable, is_uniform = self._outputs.at(position)

@@ -50,7 +50,7 @@ class InvalidGraph(Error):
 
 
 class NeedsCopy(Error):
-    """A run cannot write into its inputs' memory after all. Whoever offered that runs it again in the plain way."""
+    """A run cannot write into its inputs' memory after all. The stream or binding runs it again without aliases."""
 
     code = -1
 

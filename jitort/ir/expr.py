@@ -33,7 +33,7 @@ COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 #                  than the buffer's takes several neighbours
 #   local          the current value of the register `subject`
 #   when           like select, but only the chosen side is evaluated
-#   check          `args[1]`, provided that `args[0]` holds; otherwise the kernel stops with the complaint `subject`
+#   check          `args[1]`, provided that `args[0]` holds; otherwise the kernel stops with the failure `subject`
 #   across         the lanes of a vector, combined by the operation `subject`
 #   shuffle        of the lanes of two vectors, numbered through, those that `subject` lists
 #   flip           the uint8 that is 128 more than an int8, or the int8 that is 128 less than a uint8
@@ -159,7 +159,7 @@ class Expr(Operand):
 
 
 @dataclass(eq=False)
-class Complaint:
+class KernelError:
     """Why a kernel may stop. The serial number tells which node it comes from."""
 
     text: str
@@ -274,17 +274,17 @@ def inside(index: Size, extent: Size) -> Expr:
     return all_of(index >= 0, index < extent)
 
 
-def check(condition: Scalar, value: Expr, complaint: Complaint) -> Expr:
+def check(condition: Scalar, value: Expr, failure: KernelError) -> Expr:
     test = as_expr(condition)
-    return value if test.op == "const" and test.subject else node("check", value.dtype, (test, value), (), complaint)
+    return value if test.op == "const" and test.subject else node("check", value.dtype, (test, value), (), failure)
 
 
 def checked(position: Expr, extent: Size) -> Size:
     """Data as an index into an axis. A negative one counts from the end, and one out of range is an error."""
     position = position.cast(INT64)
     wrapped = where(position < 0, position + extent, position)
-    complaint = Complaint("an index is out of range for the axis that it indexes")
-    return as_index(check((wrapped >= 0) & (wrapped < extent), wrapped, complaint))
+    failure = KernelError("an index is out of range for the axis that it indexes")
+    return as_index(check((wrapped >= 0) & (wrapped < extent), wrapped, failure))
 
 
 def maximum(a: V, b: Any) -> V:

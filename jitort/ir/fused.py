@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from jitort.ir.dtypes import DType
-from jitort.ir.expr import Complaint, Expr
+from jitort.ir.expr import Expr, KernelError
 from jitort.ir.loops import Buffer, Kernel, Register
 from jitort.ir.sizes import Shape, Size, Var
 
@@ -192,4 +192,4 @@ class Dataflow:
     inputs: dict[Buffer, str]
     results: dict[Buffer, tuple[str, DType, Shape]]
     weights: dict[Buffer, tuple[str, Callable[[], np.ndarray]]]  # the key, and how to make the contents
-    blame: Callable[[Complaint], str]  # the node that a complaint comes from
+    node_of: Callable[[KernelError], str]  # the node that a failure comes from

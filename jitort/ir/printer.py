@@ -11,7 +11,7 @@ from dataclasses import fields
 from typing import Any
 
 from jitort.ir import loops, sizes
-from jitort.ir.expr import Complaint, Expr
+from jitort.ir.expr import Expr, KernelError
 from jitort.ir.fused import Epilogue, Fused
 from jitort.ir.loops import Assign, Block, Buffer, For, If, Kernel, Prefetch, Register, Store, While
 from jitort.ir.sizes import Atom, Data, Lane, Size, Symbol, Symbolic, Var
@@ -23,7 +23,7 @@ class Printer:
     def __init__(self, kernel: Fused | Epilogue) -> None:
         self.buffers: list[Buffer] = []
         self.parameters: list[Atom] = []  # symbols, and the counters of loops around the kernel
-        self.complaints: list[Complaint] = []
+        self.errors: list[KernelError] = []
         self._names: dict[Any, str] = {}
         self._counts: Counter[str] = Counter()
         self._declarations: list[str] = []
@@ -163,6 +163,6 @@ class Printer:
                 self.parameters.append(thing)
                 text = f"counter {self._fresh(thing, 'trip')} < {self._size(thing.extent)}"
             case _:
-                self.complaints.append(thing)
+                self.errors.append(thing)
                 text = f"complaint {self._fresh(thing, 'error')}"
         self._declarations.append(text)

@@ -10,16 +10,16 @@ import numpy as np
 
 from jitort.graph.model import Weight
 from jitort.ir import dtypes
+from jitort.ir.compiled.stage import Alias, Source
 from jitort.ir.dtypes import STRING, DType
 from jitort.ir.guards import Guards, equal
-from jitort.ir.program import Dimension, Room, Source, ValueInfo
+from jitort.ir.signature import Dimension, ValueInfo
 from jitort.ir.sizes import Size
-from jitort.lower import narrow
-from jitort.lower.known import MOST_KNOWN, NeedsData, evident_sizes
+from jitort.lower.passes.in_place import AliasedInput, widened
 from jitort.lower.registry import Opaque
-from jitort.lower.rooms import Vacancy, widened
-from jitort.lower.tensor import Constant, Input, Tensor, compute, from_array
-from jitort.lower.views import listed
+from jitort.lower.tensor import Constant, Input, Tensor, compute, from_array, narrow_types
+from jitort.lower.tensor.known import MOST_KNOWN, NeedsData, evident_sizes
+from jitort.lower.tensor.views import listed
 
 
 class Boundary:
@@ -32,8 +32,8 @@ class Boundary:
         self._symbols: dict[tuple[str, int, bool], Size] = {}
         self._named: dict[tuple[str, int], Size] = {}
 
-    def enter(self, info: ValueInfo, room: Room | None = None) -> Tensor | Opaque:
-        """`room` is the one that the value lies in."""
+    def enter(self, info: ValueInfo, alias: Alias | None = None) -> Tensor | Opaque:
+        """`alias` is the one that the value lies in."""
         value = self.values[info.name]
         dtype = dtypes.from_numpy(value.dtype) if isinstance(value, np.ndarray) else None
         if dtype is None:
@@ -43,14 +43,14 @@ class Boundary:
         if info.elements is not None:
             elements = [self._size(info.name, n, element, True) for n, element in enumerate(info.elements)]
             return listed(elements).reshape(*shape).as_type(dtype)
-        stored = Input(info.name, shape, narrow.stored_type(dtype), partial(self._peek, info.name, dtype))
-        if room and room.axis is not None:
-            before, _, after = stored.around(room.axis)
-            stored.capacity = (*before, self._size(room.reserve, room.axis, None), *after)
+        stored = Input(info.name, shape, narrow_types.stored_type(dtype), partial(self._peek, info.name, dtype))
+        if alias and alias.axis is not None:
+            before, _, after = stored.around(alias.axis)
+            stored.capacity = (*before, self._size(alias.buffer, alias.axis, None), *after)
         tensor = stored if dtype is dtype.wide or dtype is STRING else widened(stored, dtype)
         tensor.declared = dtype
-        if room and room.output and room.output not in self.values:  # Otherwise it is closed, or filled already.
-            tensor.vacancy = Vacancy(room, stored, dtype)
+        if alias and alias.output and alias.output not in self.values:  # Otherwise it is closed, or filled already.
+            tensor.in_place = AliasedInput(alias, stored, dtype)
         return tensor
 
     def weight(self, weight: Weight) -> Tensor:
@@ -76,7 +76,7 @@ class Boundary:
         dtype = tensor.type
         if dtype is dtype.wide or dtype is STRING:
             return tensor
-        return compute(tensor.shape, lambda *i: narrow.narrow(tensor[i], dtype))
+        return compute(tensor.shape, lambda *i: narrow_types.narrow(tensor[i], dtype))
 
     def describe(self, name: str, value: Tensor | Opaque) -> ValueInfo:
         """What the next stage may know of a value. Equal formulas become equal names."""

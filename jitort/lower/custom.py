@@ -8,12 +8,13 @@ from typing import Any
 
 from jitort.graph.model import Graph
 from jitort.ir import dtypes, errors
+from jitort.ir.compiled.stage import FUNCTIONS
 from jitort.ir.dtypes import BOOL, INT64, UINT8
-from jitort.ir.expr import Complaint, Expr, check, const, lift, node
-from jitort.ir.program import FUNCTIONS, CustomDeclaration, ScalarSignature
-from jitort.lower.known import unknowable
+from jitort.ir.expr import Expr, KernelError, check, const, lift, node
+from jitort.ir.program import CustomDeclaration, ScalarSignature
 from jitort.lower.registry import Lowering, OnHost
 from jitort.lower.tensor import Input, Tensor
+from jitort.lower.tensor.known import unknowable
 
 
 def custom_lowerings(declarations: Sequence[CustomDeclaration]) -> dict[str, Lowering]:
@@ -37,14 +38,14 @@ def _call(signature: ScalarSignature, address: Expr, /, *inputs: Tensor | None, 
     if found != list(signature.inputs):
         raise errors.InvalidGraph(f"it is registered for inputs of the types {list(signature.inputs)}, and has {found}")
     output, constants = dtypes.BY_NAME[signature.output], _attribute_values(signature, attributes)
-    complaint = Complaint("its function raised an exception", errors.Fail)
+    failure = KernelError("its function raised an exception", errors.Fail)
     returned = (UINT8 if output is BOOL else output, BOOL)  # the result, and whether the function raised
 
     def element(*elements: Expr) -> Expr:
         # In C's calling convention a bool is a byte.
         arguments = address, *[x.cast(UINT8) if x.dtype is BOOL else x for x in elements], *constants
         result, raised = (node("call", dtype, arguments, subject=returned) for dtype in returned)
-        return check(~raised, result, complaint).cast(output)
+        return check(~raised, result, failure).cast(output)
 
     return lift(element, *inputs).as_type(output)
 

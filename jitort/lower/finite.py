@@ -6,12 +6,11 @@ import math
 
 import numpy as np
 
+from jitort.ir.compiled.stage import NOT_FINITE
 from jitort.ir.errors import Fail
-from jitort.ir.expr import Complaint, Expr, check
-from jitort.ir.program import NOT_FINITE
+from jitort.ir.expr import Expr, KernelError, check
 from jitort.ir.sizes import Size
-from jitort.lower import folding, narrow
-from jitort.lower.tensor import Tensor, compute
+from jitort.lower.tensor import Tensor, compute, folding, narrow_types
 
 
 def checked_finite(tensor: Tensor, name: str) -> Tensor:
@@ -19,12 +18,12 @@ def checked_finite(tensor: Tensor, name: str) -> Tensor:
     dtype = tensor.type
     if not dtype.is_float or _is_finite_constant(tensor):
         return tensor
-    complaint = Complaint(NOT_FINITE.format(name), Fail)
+    failure = KernelError(NOT_FINITE.format(name), Fail)
 
     def element(*index: Size) -> Expr:
         value = tensor[index]
-        rounded = value if dtype is dtype.wide else narrow.widen(narrow.narrow(value, dtype), dtype)
-        return check(abs(rounded) < math.inf, value, complaint)
+        rounded = value if dtype is dtype.wide else narrow_types.widen(narrow_types.narrow(value, dtype), dtype)
+        return check(abs(rounded) < math.inf, value, failure)
 
     unfolded = compute(tensor.shape, element)
     unfolded.is_constant = False  # Folding would raise out of turn, and without the node's name.

@@ -9,9 +9,9 @@ from jitort.ir import sizes
 from jitort.ir.errors import Error
 from jitort.ir.expr import walk, where
 from jitort.ir.guards import Fact, Guards, equal
-from jitort.lower.known import NeedsData
-from jitort.lower.procedure import Effect
 from jitort.lower.tensor import Computed, Tensor
+from jitort.lower.tensor.known import NeedsData
+from jitort.lower.tensor.procedure import Effect
 
 Side = Callable[[], list[Tensor]]
 

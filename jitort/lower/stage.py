@@ -13,19 +13,22 @@ import numpy as np
 
 from jitort.graph.model import Graph, Model, Node
 from jitort.ir import sizes
+from jitort.ir.compiled.stage import ENTROPY, Alias, Entry, HostStep
 from jitort.ir.dtypes import INT64, UINT64, DType
 from jitort.ir.errors import Error, Fail, InvalidGraph
 from jitort.ir.guards import equal
-from jitort.ir.program import ENTROPY, Entry, HostStep, Room, Settings, ValueInfo
+from jitort.ir.program import Settings
+from jitort.ir.signature import ValueInfo
 from jitort.ir.sizes import Size, Var
 from jitort.ir.target import TARGETS
 from jitort.lower import ops, registry, speculation
 from jitort.lower.boundary import Boundary
 from jitort.lower.custom import custom_lowerings
 from jitort.lower.finite import checked_finite
-from jitort.lower.known import NeedsData, known_size, known_sizes, unknowable
+from jitort.lower.passes.in_place import AliasedInput
 from jitort.lower.registry import Lowering, OnHost, Opaque
 from jitort.lower.tensor import Input, Tensor, ancestors
+from jitort.lower.tensor.known import NeedsData, known_size, known_sizes, unknowable
 
 Scope = MutableMapping[str, Tensor | Opaque]
 
@@ -37,7 +40,7 @@ class LoweredStage:
     host_steps: tuple[HostStep, ...]
     next: Entry | None
     nodes: list[tuple[int, Node]]  # each lowered node, after the serial number at which its tensors begin
-    rooms: tuple[Room, ...]  # that results are written into
+    aliases: tuple[Alias, ...]  # that results are written into
 
 
 def supported(operator: str, version: int, custom: Container[str] = ()) -> bool:
@@ -53,15 +56,15 @@ def lower_stage(model: Model, entry: Entry, values: Mapping[str, Any], settings:
     stage = walk.run()
     has_learnt = len(boundary.guards.solved) > solved  # Sizes turned out equal on the way: say so from the start.
     while has_learnt or walk.misused:
-        entry = entry._replace(rooms=_closed(entry.rooms, walk.misused))
+        entry = entry._replace(aliases=_closed(entry.aliases, walk.misused))
         walk, has_learnt = _Walk(model, entry, boundary, settings), False
         stage = walk.run()
     boundary.guards.close()
     return stage
 
 
-def _closed(rooms: Iterable[Room], outputs: Container[str]) -> tuple[Room, ...]:
-    return tuple(room._replace(output="") if room.output in outputs else room for room in rooms)
+def _closed(aliases: Iterable[Alias], outputs: Container[str]) -> tuple[Alias, ...]:
+    return tuple(alias._replace(output="") if alias.output in outputs else alias for alias in aliases)
 
 
 def _needed(nodes: Sequence[Node], wanted: Iterable[str], available: Container[str]) -> list[Node]:
@@ -91,10 +94,14 @@ class _Walk:
         self.guards = boundary.guards
         self.round_activations = settings.round_activations
         self.given = {info.name: info for info in entry.available}
-        rooms = {name: room for room in entry.rooms for name in (room.input, room.output)}
-        self.scope: Scope = {info.name: boundary.enter(info, rooms.get(info.name)) for info in entry.available}
-        self.vacancies = [value.vacancy for value in self.scope.values() if isinstance(value, Tensor) and value.vacancy]
-        self.misused: set[str] = set()  # outputs whose rooms were taken, and must not be
+        aliases = {name: alias for alias in entry.aliases for name in (alias.input, alias.output)}
+        self.scope: Scope = {info.name: boundary.enter(info, aliases.get(info.name)) for info in entry.available}
+        self.aliased = [
+            value.in_place
+            for value in self.scope.values()
+            if isinstance(value, Tensor) and isinstance(value.in_place, AliasedInput)
+        ]
+        self.misused: set[str] = set()  # outputs whose aliases were taken, and must not be
         self.branches = dict(entry.branches)
         self.constants: set[str] = set()  # A later stage makes these again for itself.
         self.hosted: set[str] = set()  # There after this stage's host steps.
@@ -261,7 +268,7 @@ class _Walk:
             name for name in dict.fromkeys(passed_on + on_host) if name not in self.given and name not in self.hosted
         ]
         results = {name: (self.boundary.leave(self._tensor(name)), self._tensor(name).type) for name in fresh}
-        filled = self._fill_rooms(results, {*passed_on, *on_host})
+        filled = self._write_in_place(results, {*passed_on, *on_host})
         following = None
         if self.postponed:
             if not fresh and not self.host_steps:
@@ -270,25 +277,27 @@ class _Walk:
                 ValueInfo(name) if name in self.hosted else self.boundary.describe(name, self._value(name))
                 for name in passed_on
             )
-            elsewhere = {*fresh, *self.hosted} - {room.output for room in filled}
+            elsewhere = {*fresh, *self.hosted} - {alias.output for alias in filled}
             # What a host step gives may be a view of its input, which must then stay as it is.
-            lent = {room.output for room in self.entry.rooms if room.axis is None and room.input in on_host}
-            rooms, branches = _closed(self.entry.rooms, elsewhere | lent), tuple(sorted(self.branches.items()))
-            following = Entry(available, self.entry.wanted, branches, self.entry.scope, rooms)
+            lent = {alias.output for alias in self.entry.aliases if alias.axis is None and alias.input in on_host}
+            aliases, branches = _closed(self.entry.aliases, elsewhere | lent), tuple(sorted(self.branches.items()))
+            following = Entry(available, self.entry.wanted, branches, self.entry.scope, aliases)
         return LoweredStage(self.boundary, results, tuple(self.host_steps), following, self.nodes, filled)
 
-    def _fill_rooms(self, results: dict[str, tuple[Tensor, DType]], needed_later: Container[str]) -> tuple[Room, ...]:
-        """A room is only for its own output, and an input that is overwritten can have no other reader."""
-        read = set(ancestors(tensor for tensor, _ in results.values())) if self.vacancies else set()
+    def _write_in_place(
+        self, results: dict[str, tuple[Tensor, DType]], needed_later: Container[str]
+    ) -> tuple[Alias, ...]:
+        """An alias is only for its own output, and an input that is overwritten can have no other reader."""
+        read = set(ancestors(tensor for tensor, _ in results.values())) if self.aliased else set()
         filled = []
-        for vacancy in self.vacancies:
-            room = vacancy.room
-            if vacancy.written is None:
+        for in_place in self.aliased:
+            alias = in_place.alias
+            if in_place.written is None:
                 continue
-            destroys = room.axis is None and (vacancy.stored in read or room.input in needed_later)
-            if destroys or room.output not in results or not vacancy.holds(self._tensor(room.output)):
-                self.misused.add(room.output)
+            destroys = alias.axis is None and (in_place.stored in read or alias.input in needed_later)
+            if destroys or alias.output not in results or not in_place.holds(self._tensor(alias.output)):
+                self.misused.add(alias.output)
             else:
-                results[room.output] = vacancy.written, vacancy.dtype
-                filled.append(room)
+                results[alias.output] = in_place.written, in_place.dtype
+                filled.append(alias)
         return tuple(filled)

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitort.ir import dtypes
+from jitort.ir.compiled.stage import HostStep
 from jitort.ir.dtypes import STRING, DType
 from jitort.ir.errors import Fail, InvalidArgument
-from jitort.ir.program import CustomDeclaration, HostStep, ScalarSignature
+from jitort.ir.program import CustomDeclaration, ScalarSignature
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

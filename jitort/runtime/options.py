@@ -13,7 +13,7 @@ import numpy as np
 
 from jitort.ir.errors import Fail, InvalidArgument
 from jitort.runtime.custom import CustomOperator, ShapeRule, array_operator, scalar_operator
-from jitort.runtime.values import OrtValue
+from jitort.runtime.values.ort_value import OrtValue
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

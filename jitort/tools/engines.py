@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from jitort.ir.errors import Error, Fail, InvalidArgument
-from jitort.ir.files import DATA_FOLDER
+from jitort.ir.model_files import DATA_FOLDER
 
 Run = Callable[[Mapping[str, Any]], list[Any]]
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from jitort.ir import dtypes
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.program import ValueInfo
-from jitort.runtime.feeds import split_type
+from jitort.ir.signature import ValueInfo
+from jitort.runtime.values.feeds import split_type
 
 _USUAL_SIZE = 64  # Image networks want a multiple of 32.
 _TOKENS = 30  # Even vocabularies of letters have this many.

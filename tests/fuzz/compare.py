@@ -8,7 +8,7 @@ import onnxruntime
 from onnx.reference import ReferenceEvaluator
 
 import jitort
-from jitort.runtime.machine import CPU_ENTRY, runnable_targets
+from jitort.runtime.system.processor import CPU_ENTRY, runnable_targets
 
 from .guard_pages import guard_pages
 

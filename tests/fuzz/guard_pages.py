@@ -11,11 +11,11 @@ from unittest import mock
 
 import numpy as np
 
-from jitort.codegen import arena
-from jitort.ir.abi import PlanWord
-from jitort.runtime.executor import Executor
-from jitort.runtime.memory import address_of
-from jitort.runtime.plan import Plan
+from jitort.codegen.driver import memory_plan
+from jitort.ir.compiled.abi import PlanWord
+from jitort.runtime.execution.executor import Executor
+from jitort.runtime.execution.plan import Plan
+from jitort.runtime.memory.addresses import address_of
 
 _PAGE = mmap.PAGESIZE
 _protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
@@ -48,7 +48,7 @@ def guard_pages():
         bound[plan] = sizes, threads
 
     def drive_fenced(executor, plan, arrays):
-        if plan.linked.rooms or not all(array.flags.c_contiguous for array in arrays):
+        if plan.linked.aliases or not all(array.flags.c_contiguous for array in arrays):
             drive(executor, plan, arrays)  # Copies would not share their memory, or keep their strides.
             return
         for at_end in False, True:
@@ -57,7 +57,9 @@ def guard_pages():
     with (
         mock.patch.object(Plan, "__init__", bind_and_note),
         mock.patch.object(Executor, "_drive", drive_fenced),
-        mock.patch.object(arena, "plan_blocks", lambda lives, _: [arena.Block([buffer]) for buffer in lives]),
+        mock.patch.object(
+            memory_plan, "plan_blocks", lambda lives, _: [memory_plan.Block([buffer]) for buffer in lives]
+        ),
     ):
         yield
 

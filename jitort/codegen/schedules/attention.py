@@ -57,8 +57,8 @@ class _Schedule:
         self.width = wide if fills else min(target.panel_width(self.query_count, FLOAT32), wide)
         self.tile = Tile(self.b, target, self.width, FLOAT32)
         self.lanes, self.features = self.tile.lanes, a.column.extent
-        self.room = ceil_div(greatest(a.depth.extent, self.features), self.lanes) * self.lanes  # for one query's
-        self.untransposed = _scratch(self.width * self.room)
+        self.padded = ceil_div(greatest(a.depth.extent, self.features), self.lanes) * self.lanes  # for one query's
+        self.untransposed = _scratch(self.width * self.padded)
 
     def kernel(self) -> Kernel:
         a, b = self.a, self.b
@@ -94,14 +94,14 @@ class _Schedule:
 
     def panels_of_queries(self, first: Size, count: Size, most: int) -> None:
         a, b, width = self.a, self.b, self.width
-        queries, outputs = _scratch(most * self.room * width), _scratch(most * self.room * width)
+        queries, outputs = _scratch(most * self.padded * width), _scratch(most * self.padded * width)
         maxima, totals, scores = _scratch(most * width), _scratch(most * width), _scratch(_KEYS * width)
         for panel in b.loop(count, "panel"):
             self.take_queries(queries, panel, first + panel * width)
         for j in b.loop(count * width // self.lanes):
             b.store(maxima[j * self.lanes + sizes.lane(self.lanes)], -math.inf)
             b.store(totals[j * self.lanes + sizes.lane(self.lanes)], 0.0)
-        for j in b.loop(count * self.room * width // self.lanes):
+        for j in b.loop(count * self.padded * width // self.lanes):
             b.store(outputs[j * self.lanes + sizes.lane(self.lanes)], 0.0)
 
         for block in b.loop(ceil_div(a.key.extent, _KEYS), "block"):
@@ -115,10 +115,10 @@ class _Schedule:
             self.give_outputs(outputs, totals, panel, first + panel * width)
 
     def in_panel(self, buffer: Buffer, panel: Size) -> Matrix:
-        return lambda feature, query: buffer[(panel * self.room + feature) * self.width + query]
+        return lambda feature, query: buffer[(panel * self.padded + feature) * self.width + query]
 
     def by_query(self, query: Size, feature: Size) -> Expr:
-        return self.untransposed[query * self.room + feature]
+        return self.untransposed[query * self.padded + feature]
 
     def take_queries(self, queries: Buffer, panel: Size, first: Size) -> None:
         a, b = self.a, self.b

@@ -23,7 +23,7 @@ class Attention(Tiled):
         bound = (form.key, form.depth)
         super().__init__(total.axes, total.column, bound, (form.score, form.queries, form.keys, form.values))
 
-    def wishes(self) -> Iterable[tuple[Expr, Var]]:
+    def contiguous_reads(self) -> Iterable[tuple[Expr, Var]]:
         form = self.form
         masks = [read for read in walk(form.score) if read.op == "read"]
         by_query = [(mask, query) for mask in masks for query in form.rows if query in mask.free]

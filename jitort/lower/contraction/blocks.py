@@ -18,11 +18,10 @@ from jitort.ir.expr import Expr, Rewriter, as_expr, const, fma, rint, walk, when
 from jitort.ir.loops import Register, loaded_as
 from jitort.ir.sizes import Compound, Shape, Var, ceil_div
 from jitort.ir.target import Target
-from jitort.lower import folding
 from jitort.lower.contraction.halves import WideningProduct
 from jitort.lower.contraction.product import Sum, Tiled, in_panels, loadable, stored, tensor_of
 from jitort.lower.contraction.steps import steps_of
-from jitort.lower.tensor import Constant, Tensor, compute, variables
+from jitort.lower.tensor import Constant, Tensor, compute, folding, variables
 
 _LONGEST_RUN, _SHORTEST_RUN = 32, 16
 _LOW_HALVES = 0x0F0F0F0F

@@ -12,9 +12,8 @@ from jitort.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT16, DType
 from jitort.ir.expr import Expr, node
 from jitort.ir.sizes import Data, Var
 from jitort.ir.target import Target
-from jitort.lower import narrow
 from jitort.lower.contraction.product import Sum, Tiled, in_panels, loadable
-from jitort.lower.tensor import Constant, Tensor
+from jitort.lower.tensor import Constant, Tensor, narrow_types
 
 
 class WideningProduct(Tiled):
@@ -25,7 +24,7 @@ class WideningProduct(Tiled):
         self.left = loadable(total.left, (*self.batch, *self.rows, *self.depth))
         super().__init__(total.axes, total.column, (*self.depth, right.panel, right.offset), (self.left, right.value))
 
-    def wishes(self) -> Iterable[tuple[Expr, Var]]:
+    def contiguous_reads(self) -> Iterable[tuple[Expr, Var]]:
         return [(self.left, self.depth[-1])]
 
     def kernel(self, load: Callable[[Expr], Expr], epilogue: fused.Epilogue) -> fused.Fused:
@@ -56,4 +55,4 @@ def half_bits(value: Expr) -> Expr | None:
 def _widened(bits: Expr, dtype: DType, target: Target) -> Expr:
     if dtype is FLOAT16 and not target.features.isdisjoint({"f16c", "neon"}):
         return node("from_half", FLOAT32, (bits,))
-    return narrow.widen(bits, dtype)
+    return narrow_types.widen(bits, dtype)

@@ -15,10 +15,9 @@ from jitort.ir.expr import Expr, Rewriter, const, walk, when
 from jitort.ir.loops import loaded_as
 from jitort.ir.sizes import Size, Var
 from jitort.ir.target import Target
-from jitort.lower import folding
 from jitort.lower.contraction.product import Sum, Tiled, in_panels, stored, tensor_of
 from jitort.lower.contraction.steps import IntegerSum, as_integer_sum, steps_of
-from jitort.lower.tensor import Computed, Tensor
+from jitort.lower.tensor import Computed, Tensor, folding
 
 
 def as_integer_product(total: Sum, target: Target) -> Tensor | None:
@@ -54,7 +53,7 @@ class _WordProduct(Tiled):
         bound = (*self.depth, self.right.panel, self.right.offset)
         super().__init__(total.axes, total.column, bound, (self.lefts[0], self.right.value))
 
-    def wishes(self) -> Iterable[tuple[Expr, Var]]:
+    def contiguous_reads(self) -> Iterable[tuple[Expr, Var]]:
         return [(self.lefts[0], self.depth[-1])]
 
     def kernel(self, load: Callable[[Expr], Expr], epilogue: fused.Epilogue) -> fused.Fused:
@@ -150,8 +149,8 @@ def _in_memory(total: Sum, count: Expr, encode: Callable[[Expr], Expr]) -> Expr:
         _keep_codes(value)
     last = axes[-1]
     if spare != 0:
-        roomy = Var(last.extent + spare)
-        value, last = when(roomy < last.extent, Rewriter({last: roomy})(value), 0), roomy
+        padded = Var(last.extent + spare)
+        value, last = when(padded < last.extent, Rewriter({last: padded})(value), 0), padded
     return stored(value, (*axes[:-1], last)).subject[index]
 
 

@@ -8,9 +8,8 @@ from jitort.ir.dtypes import BOOL, INT64
 from jitort.ir.expr import Expr, Rewriter, as_expr, as_index, when
 from jitort.ir.sizes import Var
 from jitort.ir.target import Target
-from jitort.lower import folding
 from jitort.lower.contraction.product import Sum, definition, stored
-from jitort.lower.tensor import Tensor, compute
+from jitort.lower.tensor import Tensor, compute, folding
 
 
 def as_lookup(total: Sum, _: Target) -> Tensor | None:

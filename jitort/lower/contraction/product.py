@@ -47,7 +47,7 @@ class Tiled(Tensor):
         outer = {atom for operand in operands for atom in operand.free if isinstance(atom, Var)} - {*axes, *bound}
         self.counters |= outer
 
-    def wishes(self) -> Iterable[tuple[Expr, Var]]:
+    def contiguous_reads(self) -> Iterable[tuple[Expr, Var]]:
         """Reads, and for each the variable along which it had best be contiguous."""
         return ()
 
@@ -108,7 +108,7 @@ class Product(Tiled):
         bound = (*total.depth, self.right.panel, self.right.offset)
         super().__init__(total.axes, total.column, bound, (self.left, self.right.value))
 
-    def wishes(self) -> Iterable[tuple[Expr, Var]]:
+    def contiguous_reads(self) -> Iterable[tuple[Expr, Var]]:
         return [(self.left, self.terms.depth[-1])]
 
     def kernel(self, load: Callable[[Expr], Expr], epilogue: fused.Epilogue) -> fused.Fused:

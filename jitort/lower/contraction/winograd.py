@@ -19,13 +19,12 @@ from jitort.ir.dtypes import FLOAT32, INT16, INT32
 from jitort.ir.expr import Expr
 from jitort.ir.sizes import Shape, Var
 from jitort.ir.target import Target
-from jitort.lower import folding
 from jitort.lower.contraction.integers import word_of
 from jitort.lower.contraction.product import Sum, Tiled, in_panels, loadable, tensor_of
 from jitort.lower.contraction.steps import IntegerSum, as_integer_sum
 from jitort.lower.contraction.toom_cook import Transform, gain, transform
-from jitort.lower.tensor import Constant, Tensor, variables
-from jitort.lower.windows import Window
+from jitort.lower.tensor import Constant, Tensor, folding, variables
+from jitort.lower.tensor.windows import Window
 
 _MOST_POINTS = {1: 8, 2: 6}  # along an axis, by the number of axes: rounding errors multiply
 _MOST_WHOLE_POINTS = 6
@@ -67,7 +66,7 @@ class Winograd(Tiled):
         bound = (*inputs, channel, depth, point, *self.taps, *[var for p in packed for var in (p.panel, p.offset)])
         super().__init__((item, column, *outputs), column, bound, (self.image, *[each.value for each in packed]))
 
-    def wishes(self) -> Iterable[tuple[Expr, Var]]:
+    def contiguous_reads(self) -> Iterable[tuple[Expr, Var]]:
         return [(self.image, self.channel)]
 
     def kernel(self, load: Callable[[Expr], Expr], epilogue: fused.Epilogue) -> fused.Fused:

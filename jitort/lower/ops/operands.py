@@ -6,8 +6,8 @@ from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Expr
 from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Size
-from jitort.lower.known import Sizes, known_ints
 from jitort.lower.tensor import Tensor
+from jitort.lower.tensor.known import Sizes, known_ints
 
 
 def require_shape(x: Tensor, name: str, *extents: Size | None) -> None:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from jitort.ir.program import Entry, Routine, Stage
+from jitort.ir.compiled.stage import CompiledKernel, Entry, Stage
 from jitort.runtime.cache.folder import Folder
 from jitort.runtime.cache.keys import key_of, sources_are_unchanged
 from jitort.runtime.cache.records import decode, encode
-from jitort.runtime.formulas import Formulas
-from jitort.runtime.locks import COMPILING
-from jitort.runtime.memory import aligned
-from jitort.runtime.store import MemoryStore
+from jitort.runtime.execution.formulas import Formulas
+from jitort.runtime.execution.store import MemoryStore
+from jitort.runtime.memory.addresses import aligned
+from jitort.runtime.system.locks import COMPILING
 
 _LEAST_MAPPED = 1 << 15  # bytes; a stage's smaller weights share one entry, and are copied out of it
 _SPECIALISED = ".specialised"
@@ -41,15 +41,15 @@ class DiskStore(MemoryStore):
         if self.stores_model:
             self._write(name, record)
 
-    def recall_kernel(self, key: str) -> Routine | None:
-        return (sources_are_unchanged() and self.find_kernel(key)) or super().recall_kernel(key)
+    def reuse_kernel(self, key: str) -> CompiledKernel | None:
+        return (sources_are_unchanged() and self.find_kernel(key)) or super().reuse_kernel(key)
 
-    def offer_kernel(self, key: str, make: Callable[[], Routine]) -> Routine:
+    def ensure_kernel(self, key: str, make: Callable[[], CompiledKernel]) -> CompiledKernel:
         if not (key in self._kernels or (sources_are_unchanged() and self.find_kernel(key))):
-            self._write(f"kernels/{key_of(key)}", super().offer_kernel(key, make))
+            self._write(f"kernels/{key_of(key)}", super().ensure_kernel(key, make))
         return self._kernels[key]
 
-    def offer_weight(self, key: str, make: Callable[[], np.ndarray]) -> None:
+    def ensure_weight(self, key: str, make: Callable[[], np.ndarray]) -> None:
         if key in self._weights or (sources_are_unchanged() and self._find_weight(key)):
             return
         name, weight = f"weights/{key_of(key)}", np.ascontiguousarray(make()).reshape(-1).view(np.uint8)
@@ -58,9 +58,9 @@ class DiskStore(MemoryStore):
         mapped = self.folder.map(name, verify=False) if is_written else None
         self._weights[key] = aligned(weight) if mapped is None else mapped
 
-    def find_kernel(self, key: str) -> Routine | None:
-        if key not in self._kernels and (routine := self.load(f"kernels/{key_of(key)}")):
-            self._kernels[key] = routine
+    def find_kernel(self, key: str) -> CompiledKernel | None:
+        if key not in self._kernels and (compiled := self.load(f"kernels/{key_of(key)}")):
+            self._kernels[key] = compiled
         return self._kernels.get(key)
 
     def find_stage(self, entry: Entry, values: Mapping[str, Any]) -> Stage | None:

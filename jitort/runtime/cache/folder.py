@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from jitort.runtime.cache.mapping import map_file
+from jitort.runtime.system.mapping import map_file
 
 KINDS = "models", "stages", "kernels", "weights", "sources"
 

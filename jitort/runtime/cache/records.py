@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from jitort.ir import dtypes, program
+from jitort.ir import dtypes, signature
+from jitort.ir.compiled import stage
 
-_CLASSES = {name: value for name, value in vars(program).items() if hasattr(value, "_fields")}
+_CLASSES = {name: value for name, value in (vars(signature) | vars(stage)).items() if hasattr(value, "_fields")}
 _PLAIN = frozenset({type(None), bool, int, float, str})
 
 

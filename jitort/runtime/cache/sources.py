@@ -12,9 +12,9 @@ import numpy as np
 import xxhash
 
 from jitort.ir.errors import Fail
-from jitort.ir.files import ModelFiles
+from jitort.ir.model_files import ModelFiles
 from jitort.runtime.cache.folder import Folder, read_chunks
-from jitort.runtime.cache.mapping import page_out
+from jitort.runtime.system.mapping import page_out
 
 _SMALL = 1 << 20  # bytes; such a file just stays in memory
 _NOTHING = np.zeros(0, np.uint8)

@@ -13,36 +13,13 @@ import pkgutil
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import numpy as np
 
 from jitort.ir import dtypes, errors
-from jitort.ir.program import NOT_FINITE, Entry, HostStep
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-_OPERATORS: dict[str, Callable[..., Any]] = {}
-
-
-class Context(Protocol):
-    """What a host operator may ask of the run that it is part of."""
-
-    def evaluate(self, entry: Entry, values: dict[str, Any]) -> dict[str, Any]:
-        """The values that the entry wants, given those that it lists as available."""
-
-    def check(self) -> None:
-        """Raise if the run has been told to stop."""
-
-
-def host_operator(*operators: str) -> Callable[[F], F]:
-    """Register the function as the way to run the operators. Every file of this package is searched for them."""
-
-    def register(function: F) -> F:
-        _OPERATORS.update(dict.fromkeys(operators, function))
-        return function
-
-    return register
+from jitort.ir.compiled.stage import NOT_FINITE, HostStep
+from jitort.runtime.host.registry import OPERATORS, Context
 
 
 def run_step(step: HostStep, inputs: list[Any], context: Context) -> list[Any]:
@@ -86,6 +63,6 @@ def _find(operator: str) -> tuple[Callable[..., Any], frozenset[str]]:
     """The function, and which of the two extras it asks for."""
     for module in pkgutil.iter_modules(__path__):
         import_module(f"{__name__}.{module.name}")
-    if operator not in _OPERATORS:
+    if operator not in OPERATORS:
         raise errors.NotImplemented(f"the operator {operator} cannot be applied to inputs of these types")
-    return _OPERATORS[operator], frozenset(inspect.signature(_OPERATORS[operator]).parameters) & {"context", "step"}
+    return OPERATORS[operator], frozenset(inspect.signature(OPERATORS[operator]).parameters) & {"context", "step"}

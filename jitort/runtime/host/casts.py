@@ -11,7 +11,7 @@ import numpy as np
 from jitort.ir import dtypes
 from jitort.ir.dtypes import BOOL, FLOAT8E8M0, STRING, DType
 from jitort.ir.errors import InvalidArgument, InvalidGraph
-from jitort.runtime.host import host_operator
+from jitort.runtime.host.registry import host_operator
 
 
 @host_operator("Cast", "CastLike")

@@ -7,7 +7,7 @@ import io
 import numpy as np
 
 from jitort.ir import errors
-from jitort.runtime.host import host_operator
+from jitort.runtime.host.registry import host_operator
 
 _FORMATS = "BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"
 _PILLOW_MODES = {"RGB": "RGB", "BGR": "RGB", "Grayscale": "L"}

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from jitort.ir.compiled.stage import Entry
 from jitort.ir.errors import Fail, InvalidArgument
-from jitort.ir.program import Entry
-from jitort.runtime.host import Context, host_operator
+from jitort.runtime.host.registry import Context, host_operator
 
 # In each operator, `body` lists first its own inputs and then the outer values that it uses, which are the step's last
 # `captured` inputs.

@@ -10,7 +10,7 @@ import numpy as np
 
 from jitort.ir.dtypes import BY_NAME, STRING
 from jitort.ir.errors import InvalidArgument, InvalidGraph
-from jitort.runtime.host import host_operator
+from jitort.runtime.host.registry import host_operator
 
 
 @host_operator("ai.onnx.ml.ZipMap")

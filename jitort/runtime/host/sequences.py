@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitort.ir.errors import Fail, InvalidArgument
-from jitort.runtime.host import host_operator
+from jitort.runtime.host.registry import host_operator
 
 
 @host_operator("Identity", "Optional")

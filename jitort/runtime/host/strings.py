@@ -11,8 +11,8 @@ from string import ascii_lowercase, ascii_uppercase
 import numpy as np
 
 from jitort.ir.errors import InvalidArgument, InvalidGraph
-from jitort.runtime.host import host_operator
 from jitort.runtime.host.patterns import compile_pattern
+from jitort.runtime.host.registry import host_operator
 
 _TURKIC = frozenset({"tr", "tur", "turkish", "az", "aze", "azerbaijani", "azeri"})  # Their i keeps or lacks its dot.
 

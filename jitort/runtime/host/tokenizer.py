@@ -9,8 +9,8 @@ from functools import lru_cache, partial
 import numpy as np
 
 from jitort.ir.errors import InvalidArgument, InvalidGraph
-from jitort.runtime.host import host_operator
 from jitort.runtime.host.patterns import compile_pattern
+from jitort.runtime.host.registry import host_operator
 
 _START_MARK, _END_MARK = "\x02", "\x03"
 _ATOMS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*\]|\(\?", re.DOTALL)  # whose signs are not operators

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from jitort.runtime.host import host_operator
+from jitort.runtime.host.registry import host_operator
 
 
 @host_operator("Unique")

@@ -8,20 +8,20 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from jitort.codegen.arena import byte_size
-from jitort.codegen.script import formula
+from jitort.codegen.driver.memory_plan import byte_size
+from jitort.codegen.driver.script import formula
 from jitort.compiler import Compilation
 from jitort.ir import fused, sizes
+from jitort.ir.compiled.stage import Call, Entry, Source
 from jitort.ir.guards import Fact
 from jitort.ir.loops import Buffer, Kernel
-from jitort.ir.program import Call, Entry, Source
-from jitort.runtime.program import Values
+from jitort.runtime.execution.dispatch import Values
 from jitort.tools.explain import work
 from jitort.tools.explain.nodes import account_for
 from jitort.tools.explain.recording import Binding, Recording
 from jitort.tools.explain.report import Block, Condition, Machine, Memory, Report, Stage, Step, Symbol, Temporary
 from jitort.tools.explain.roofs import Roofs
-from jitort.tools.values import describe
+from jitort.tools.outputs import describe
 
 _KINDS = {fused.RowPasses: "rows", Kernel: "procedure"}
 
@@ -136,7 +136,7 @@ class _StageAnalysis:
             return Temporary(node, self._type(buffer), size, self.first + first, self.first + last)
 
         sized = zip(self.binding.blocks, script.blocks, strict=True)
-        blocks = [Block(size, [temporary(buffer) for buffer in block.tenants]) for size, block in sized]
+        blocks = [Block(size, [temporary(buffer) for buffer in block.buffers]) for size, block in sized]
         weights = sum(self.recording.store.weight(key).nbytes for key in self.stage.weights)
         return Memory(self.binding.workspace, self.binding.scratch, weights, blocks)
 

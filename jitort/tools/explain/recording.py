@@ -10,16 +10,17 @@ from typing import Any
 
 from jitort.compiler import Compilation, Compiler, Observer, build_driver
 from jitort.ir import sizes
-from jitort.ir.program import Call, HostStep, Routine, Settings
+from jitort.ir.compiled.stage import Call, CompiledKernel, HostStep
+from jitort.ir.program import Settings
 from jitort.ir.sizes import Atom, Size, Var
+from jitort.runtime.execution.dispatch import Compile, Dispatcher, Program, Values
+from jitort.runtime.execution.plan import Plan
+from jitort.runtime.execution.store import MemoryStore
 from jitort.runtime.logs import Log
-from jitort.runtime.machine import choose_target
 from jitort.runtime.options import SessionOptions
-from jitort.runtime.plan import Plan
-from jitort.runtime.profiling import Profile
-from jitort.runtime.program import Compile, Junction, Program, Values
-from jitort.runtime.session import Session
-from jitort.runtime.store import MemoryStore
+from jitort.runtime.session.base import Session
+from jitort.runtime.session.profiling import Profile
+from jitort.runtime.system.processor import choose_target
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class _Stopwatch(Profile):
 class _FreshStore(MemoryStore):
     """It takes no kernel from other sessions, since only what is compiled has listings."""
 
-    def recall_kernel(self, key: str) -> Routine | None:
+    def reuse_kernel(self, key: str) -> CompiledKernel | None:
         return self.find_kernel(key)
 
 
@@ -86,8 +87,8 @@ class _BindingProgram(Program):
         super().__init__(compile, store, threads, Log())
         self.bindings: dict[Plan, Binding] = {}
 
-    def plan(self, junction: Junction, values: Values) -> Plan:
-        plan = super().plan(junction, values)
+    def plan(self, dispatcher: Dispatcher, values: Values) -> Plan:
+        plan = super().plan(dispatcher, values)
         if plan not in self.bindings:
             formulas, names = plan.linked.formulas, [source.symbol for source in plan.linked.stage.sources]
             symbols, found = formulas.read_symbols(values), formulas.evaluate(values, self._threads)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from jitort.tools.explain.report import Bandwidth
-from jitort.tools.limits import BEYOND_CACHES, Limits
+from jitort.tools.peaks import BEYOND_CACHES, Limits
 
 _SMALLEST = 2**14  # bytes; it fits any L1
 

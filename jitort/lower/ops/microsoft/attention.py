@@ -11,12 +11,12 @@ from jitort.ir.guards import equal, pin, require, require_equal
 from jitort.ir.sizes import Size
 from jitort.ir.target import Target
 from jitort.lower.contraction import matmul
-from jitort.lower.ops import rotary
-from jitort.lower.ops.attention_core import Attended, appended, attend, merge_heads, split_heads
+from jitort.lower.ops.nn import rotary
+from jitort.lower.ops.nn.attention_core import Attended, appended, attend, merge_heads, split_heads
 from jitort.lower.ops.operands import require_shape, require_together
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, compute
-from jitort.lower.views import concatenate
+from jitort.lower.tensor.views import concatenate
 
 
 @lowering("com.microsoft.Attention")

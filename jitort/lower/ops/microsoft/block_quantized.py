@@ -12,12 +12,11 @@ from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Expr, as_expr, as_index, checked, when, where
 from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Shape, Size, ceil_div
-from jitort.lower import folding
 from jitort.lower.contraction import matmul
 from jitort.lower.contraction.blocks import BlockWeights, block_product
 from jitort.lower.ops.operands import plus, require_shape
 from jitort.lower.registry import Site, lowering
-from jitort.lower.tensor import Constant, Tensor, compute, compute_parts, full
+from jitort.lower.tensor import Constant, Tensor, compute, compute_parts, folding, full
 
 _INT8_ACCURACY = 4
 

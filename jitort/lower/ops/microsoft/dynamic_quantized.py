@@ -6,10 +6,10 @@ from typing import Any
 
 from jitort.ir.dtypes import FLOAT32
 from jitort.lower.ops.microsoft.attention import self_attention
+from jitort.lower.ops.nn.recurrent import Layer, Projection, lstm_core
 from jitort.lower.ops.operands import plus, require_shape
-from jitort.lower.ops.quantization import dynamic_quantize_linear
-from jitort.lower.ops.quantized_products import matmul_integer
-from jitort.lower.ops.recurrent import Layer, Projection, lstm_core
+from jitort.lower.ops.quantized.products import matmul_integer
+from jitort.lower.ops.quantized.quantization import dynamic_quantize_linear
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor
 

@@ -9,12 +9,12 @@ from jitort.ir.errors import InvalidGraph
 from jitort.ir.expr import tanh
 from jitort.ir.guards import require_equal
 from jitort.lower.contraction import matmul
-from jitort.lower.ops import activations
-from jitort.lower.ops.activations import gelu, swish
-from jitort.lower.ops.convolution import conv
-from jitort.lower.ops.elementwise import clip
+from jitort.lower.ops.math import activations
+from jitort.lower.ops.math.activations import gelu, swish
+from jitort.lower.ops.math.elementwise import clip
+from jitort.lower.ops.math.products import gemm
+from jitort.lower.ops.nn.convolution import conv
 from jitort.lower.ops.operands import plus
-from jitort.lower.ops.products import gemm
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor
 

@@ -7,18 +7,18 @@ from functools import partial
 from jitort.ir import errors
 from jitort.ir.dtypes import INT64
 from jitort.ir.errors import InvalidArgument, NeedsCopy
-from jitort.ir.expr import Complaint, Expr, Scalar, all_of, as_expr, as_index, check, maximum, minimum, when
+from jitort.ir.expr import Expr, KernelError, Scalar, all_of, as_expr, as_index, check, maximum, minimum, when
 from jitort.ir.guards import equal, require
 from jitort.ir.sizes import Size, greatest
-from jitort.lower.known import known_size
-from jitort.lower.ops.attention_core import attend, hide, merge_heads, split_heads
-from jitort.lower.ops.normalization import rms_normalization
+from jitort.lower.ops.nn.attention_core import attend, hide, merge_heads, split_heads
+from jitort.lower.ops.nn.normalization import rms_normalization
+from jitort.lower.ops.nn.rotary import rotate, rows_at
+from jitort.lower.ops.nn.softmax import softmax
 from jitort.lower.ops.operands import require_shape, require_together
-from jitort.lower.ops.rotary import rotate, rows_at
-from jitort.lower.ops.softmax import softmax
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, compute, full, valid_shape
-from jitort.lower.views import concatenate
+from jitort.lower.tensor.known import known_size
+from jitort.lower.tensor.views import concatenate
 
 
 @lowering("com.microsoft.GroupQueryAttention")
@@ -135,12 +135,12 @@ def _heads(q: Tensor, k: Tensor | None, v: Tensor | None, heads: int, kv_heads: 
 def _starts(ends: Tensor, query_lengths: Tensor | None, length: Size, cached: Size, total: Size) -> Tensor:
     """How many tokens the cache holds for each batch entry. A first prompt may be padded, and then it is none."""
     starts = maximum(ends - length, 0) if query_lengths is None else ends - query_lengths.as_type(INT64)
-    complaint = Complaint("seqlens_k does not fit the cache and total_sequence_length")
+    failure = KernelError("seqlens_k does not fit the cache and total_sequence_length")
 
     def element(b: Size) -> Expr:
         start, end = starts[b], ends[b]
         fits = all_of(end > 0, end <= total, start >= 0, start <= cached, start <= end, end <= start + length)
-        return check(fits, start, complaint)
+        return check(fits, start, failure)
 
     return compute(ends.shape, element).stored()
 
@@ -156,13 +156,13 @@ def _updated(past: Tensor | None, new: Tensor, starts: Tensor, total: Size) -> T
     if past is None:
         return compute(valid_shape((batch, heads, total, features)), recent).stored()
     require_shape(past, "the cache", batch, heads, None, features)
-    cached, vacancy = past.shape[2], past.vacancy if length != 0 else None
-    if vacancy and vacancy.can_append(2) and equal(total, cached + length):
-        ragged = Complaint("a batch entry's new tokens do not start at the cache's end", NeedsCopy)
-        return vacancy.append(compute(new.shape, lambda b, *i: check(starts[b].eq(cached), new[b, *i], ragged)), 2)
-    if vacancy and vacancy.can_overwrite() and total <= cached:
+    cached, in_place = past.shape[2], past.in_place if length != 0 else None
+    if in_place and in_place.can_append(2) and equal(total, cached + length):
+        ragged = KernelError("a batch entry's new tokens do not start at the cache's end", NeedsCopy)
+        return in_place.append(compute(new.shape, lambda b, *i: check(starts[b].eq(cached), new[b, *i], ragged)), 2)
+    if in_place and in_place.can_overwrite() and total <= cached:
         # A shorter entry gets zeros as far as attention reads: a weight of zero would not hide a NaN left there.
-        return vacancy.overwrite(2, lambda b, _: starts[b], total, recent)
+        return in_place.overwrite(2, lambda b, _: starts[b], total, recent)
 
     def element(b: Size, h: Size, t: Size, f: Size) -> Expr:
         return when(as_expr(t) < starts[b], past[b, h, t, f], recent(b, h, t, f))

@@ -6,10 +6,10 @@ from jitort.ir.dtypes import FLOAT32, INT32
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import where
 from jitort.ir.guards import require
-from jitort.lower.ops.gathers import gather
-from jitort.lower.ops.normalization import inverse_rms, layer_normalization, rms_normalization, stashed
+from jitort.lower.ops.nn.normalization import inverse_rms, layer_normalization, rms_normalization, stashed
 from jitort.lower.ops.operands import plus, require_shape, require_together
-from jitort.lower.ops.quantization import dequantize_linear
+from jitort.lower.ops.quantized.quantization import dequantize_linear
+from jitort.lower.ops.tensor.gathers import gather
 from jitort.lower.registry import lowering
 from jitort.lower.tensor import Tensor, full
 

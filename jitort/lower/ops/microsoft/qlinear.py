@@ -9,15 +9,15 @@ from jitort.ir.dtypes import FLOAT32, DType
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import where
 from jitort.ir.guards import require
-from jitort.lower.ops.activations import leaky_relu, sigmoid
+from jitort.lower.ops.math.activations import leaky_relu, sigmoid
+from jitort.lower.ops.nn.pooling import average_pool, global_average_pool
+from jitort.lower.ops.nn.softmax import flattening_softmax, softmax
 from jitort.lower.ops.operands import plus
-from jitort.lower.ops.pooling import average_pool, global_average_pool
-from jitort.lower.ops.quantization import dequantize_linear, quantize_linear, quantized
-from jitort.lower.ops.quantized_products import matmul_integer, qlinear_conv
-from jitort.lower.ops.softmax import flattening_softmax, softmax
+from jitort.lower.ops.quantized.products import matmul_integer, qlinear_conv
+from jitort.lower.ops.quantized.quantization import dequantize_linear, quantize_linear, quantized
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor
-from jitort.lower.views import concatenate
+from jitort.lower.tensor.views import concatenate
 
 lowering("com.microsoft.QuantizeLinear")(quantize_linear)
 lowering("com.microsoft.DequantizeLinear")(dequantize_linear)

@@ -9,12 +9,11 @@ import numpy as np
 
 from jitort.ir.dtypes import FLOAT32, INT64, STRING
 from jitort.ir.errors import Fail, InvalidGraph
-from jitort.ir.expr import Complaint, check, lift, where
-from jitort.lower import folding
+from jitort.ir.expr import KernelError, check, lift, where
 from jitort.lower.ops.ml.keys import positions_in
 from jitort.lower.ops.ml.scores import chosen
 from jitort.lower.registry import Site, lowering
-from jitort.lower.tensor import Tensor, compute, from_array
+from jitort.lower.tensor import Tensor, compute, folding, from_array
 
 _LIST_TYPES = {"strings": object, "int64s": np.int64, "floats": np.float32, "tensor": None}
 
@@ -71,8 +70,8 @@ def one_hot_encoder(
         x = where(x.eq(x), x, -np.inf).as_type(INT64)
     from_end = positions_of(site, categories[::-1], x)
     if not zeros:
-        complaint = Complaint("a value is in none of the categories, and `zeros` is 0", Fail)
-        from_end = lift(lambda position: check(position >= 0, position, complaint), from_end)
+        failure = KernelError("a value is in none of the categories, and `zeros` is 0", Fail)
+        from_end = lift(lambda position: check(position >= 0, position, failure), from_end)
     count, from_end = len(categories), from_end.stored()
     return compute((*x.shape, count), lambda *i: from_end[i[:-1]].eq(count - 1 - i[-1])).as_type(FLOAT32)
 

@@ -29,8 +29,8 @@ from jitort.ir.sizes import Size
 from jitort.ir.target import Target
 from jitort.lower.ops.ml.forest import COLUMN, SUCCESSOR, THRESHOLD, PackedTrees, Trees, pack, slot
 from jitort.lower.ops.ml.keys import ordered
-from jitort.lower.procedure import Array, Procedure
 from jitort.lower.tensor import Tensor, from_array
+from jitort.lower.tensor.procedure import Array, Procedure
 
 AGGREGATES = "AVERAGE", "SUM", "MIN", "MAX"  # in the order of their codes
 
@@ -130,8 +130,8 @@ class _Leaves:
 def _block_rows(target: Target, forest: PackedTrees) -> int:
     """Enough rows to repay loading a group, and few enough that their keys stay in cache beside it."""
     row_bytes = (len(forest.features) + 1) * forest.words.itemsize
-    room = target.l1_bytes // 2 if forest.words.nbytes <= target.l2_bytes else target.l2_bytes // 4
-    return min(max(room // row_bytes, 16), _MOST_BLOCK_ROWS)
+    budget = target.l1_bytes // 2 if forest.words.nbytes <= target.l2_bytes else target.l2_bytes // 4
+    return min(max(budget // row_bytes, 16), _MOST_BLOCK_ROWS)
 
 
 def _walk(target: Target, x: Tensor, forest: PackedTrees, leaves: _Leaves) -> Tensor:

@@ -12,7 +12,7 @@ from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import as_expr, as_index, exp, log, sqrt, where
 from jitort.ir.guards import require, require_equal
 from jitort.lower.contraction import matmul
-from jitort.lower.ops.activations import sigmoid
+from jitort.lower.ops.math.activations import sigmoid
 from jitort.lower.registry import Site
 from jitort.lower.tensor import Tensor, compute, from_array, reduction
 

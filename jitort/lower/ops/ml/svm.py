@@ -11,7 +11,7 @@ from jitort.ir.dtypes import FLOAT32, FLOAT64, INT64
 from jitort.ir.errors import InvalidGraph
 from jitort.ir.expr import Expr, all_of, as_expr, as_index, clamp, exp, libm, maximum, tanh, where
 from jitort.ir.sizes import Size
-from jitort.lower.ops.activations import sigmoid
+from jitort.lower.ops.math.activations import sigmoid
 from jitort.lower.ops.ml.scores import (
     as_rows,
     best_column,
@@ -23,9 +23,9 @@ from jitort.lower.ops.ml.scores import (
     transformed,
     vectors_for,
 )
-from jitort.lower.procedure import Procedure
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, compute, from_array
+from jitort.lower.tensor.procedure import Procedure
 
 _LEAST_PROBABILITY = 1e-7
 _MOST_SWEEPS = 100

@@ -14,9 +14,9 @@ from jitort.ir.expr import as_expr, as_index, when
 from jitort.lower.ops.ml.encoders import positions_of
 from jitort.lower.ops.ml.keys import Table
 from jitort.lower.ops.ml.scores import as_rows, floats
-from jitort.lower.procedure import Procedure
 from jitort.lower.registry import Site, lowering, on_host
 from jitort.lower.tensor import Tensor, from_array, full
+from jitort.lower.tensor.procedure import Procedure
 
 on_host("com.microsoft.Tokenizer")
 

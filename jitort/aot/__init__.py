@@ -1,0 +1,1 @@
+"""Work that is done ahead of time: warming the cache."""

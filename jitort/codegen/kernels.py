@@ -1,0 +1,76 @@
+"""Compiles fused kernels: each is scheduled, verified, emitted and handed to LLVM."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Self
+
+import xxhash
+
+from jitort.codegen.llvm import backend
+from jitort.codegen.llvm.kernel import emit_kernel
+from jitort.codegen.schedules.selection import schedule
+from jitort.codegen.schedules.tasks import THREADS
+from jitort.codegen.verifier import verify
+from jitort.ir import sizes
+from jitort.ir.compiled.stage import CompiledKernel, Store
+from jitort.ir.fused import (
+    Fused,
+    RowPasses,
+)
+from jitort.ir.printer import Printer
+from jitort.ir.target import Target
+
+Dump = Callable[[str, Callable[[], str]], None]  # takes a file's name, and how to make its text
+
+
+class KernelCompiler:
+    """Makes the kernels that a store lacks. LLVM works on them in another thread, while the next ones are written."""
+
+    def __init__(self, target: Target, store: Store, dump: Dump) -> None:
+        self.target, self.store, self.dump = target, store, dump
+        self._pending: dict[str, tuple[CompiledKernel, Future[bytes]]] = {}
+
+    def __enter__(self) -> Self:
+        self._llvm, self._switch_interval = ThreadPoolExecutor(1, "jitort-llvm"), sys.getswitchinterval()
+        sys.setswitchinterval(2e-4)  # llvmlite needs the GIL a dozen times for a kernel, and would wait 5 ms for each.
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        try:
+            for key, (kernel, code) in () if failure else self._pending.items():
+                self.store.ensure_kernel(key, partial(kernel._replace, code=code.result()))
+        finally:
+            self._llvm.shutdown(cancel_futures=True)
+            sys.setswitchinterval(self._switch_interval)
+
+    def request(self, fused: Fused, printed: Printer) -> tuple[str, CompiledKernel]:
+        """The kernel's key and formulas. Its arguments are the buffers and sizes of `printed`, then the threads."""
+        key = xxhash.xxh3_128_hexdigest(f"{self.target.name}\n{printed.text}".encode())
+        if key not in self._pending:
+            if compiled := self.store.reuse_kernel(key):
+                return key, compiled
+            self._pending[key] = self._start(key, fused, printed)
+        return key, self._pending[key][0]
+
+    def _start(self, key: str, fused: Fused, printed: Printer) -> tuple[CompiledKernel, Future[bytes]]:
+        kernel = schedule(fused, self.target)
+        self.dump(f"k{key}.loops", lambda: f"{printed.text}\n# scheduled\n\n{Printer(kernel).text}")
+        parameters = [*printed.parameters, THREADS]
+        verify(kernel, parameters)
+        text, scratch = emit_kernel(f"k{key}", kernel, printed, THREADS, self.target)
+        reduce_strength = not isinstance(
+            fused, RowPasses
+        )  # They wait for memory, and not for their address arithmetic.
+        self.dump(f"k{key}.ll", lambda: text)
+        self.dump(f"k{key}.s", lambda: backend.assembly(text, self.target, reduce_strength))
+        formulas = [
+            sizes.spell(size, lambda atom: f"{{{parameters.index(atom)}}}")
+            for size in (kernel.task.extent, kernel.work, scratch)
+        ]
+        return CompiledKernel(b"", *formulas), self._llvm.submit(
+            backend.object_code, text, self.target, reduce_strength
+        )

@@ -1,0 +1,1 @@
+"""From loops to object code. No other package knows LLVM's text."""

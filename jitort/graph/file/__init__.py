@@ -1,0 +1,1 @@
+"""Bytes in and out: protobuf, external data, and the names of file formats."""

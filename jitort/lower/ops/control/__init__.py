@@ -1,0 +1,1 @@
+"""Loops, and the sequences, optionals and strings that pass through them."""

@@ -1,0 +1,1 @@
+"""Arithmetic: elementwise functions, products, reductions, transforms and random numbers."""

@@ -1,0 +1,216 @@
+"""Convolutions. With channels last, each is a matrix product over shifted rows, and only padding is copied."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+from jitort.ir import sizes
+from jitort.ir.expr import Expr, all_of, const, inside, when
+from jitort.ir.guards import pin, require, require_equal
+from jitort.ir.sizes import Shape, Size
+from jitort.lower.contraction import contract
+from jitort.lower.contraction.product import Tiled
+from jitort.lower.contraction.winograd import as_winograd
+from jitort.lower.registry import Site, lowering
+from jitort.lower.tensor import Computed, Tensor, compute, compute_parts, reduction, valid_shape
+from jitort.lower.tensor.views import padded
+from jitort.lower.tensor.windows import Window, per_axis, stated_pads
+
+_MISMATCH = "the input's shape {} does not fit the weights' shape {} in {} groups"
+
+
+@lowering("Conv")
+def conv(
+    x: Tensor,
+    w: Tensor,
+    b: Tensor | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    site: Site,
+    **geometry: Any,
+) -> Tensor:
+    details = x.shape, w.shape, group
+    require(x.rank == w.rank > 2 and group > 0, _MISMATCH, *details)
+    require_equal(x.shape[1], w.shape[1] * group, _MISMATCH, *details)
+    require_equal(w.shape[0] % group, 0, _MISMATCH, *details)
+    _require_kernel(w, kernel_shape)
+    window = Window.over(x.shape[2:], [pin(extent) for extent in w.shape[2:]], **geometry)
+    if group > 1 and w.shape[1] == 1:
+        x = _channels_last(x)
+    y = as_winograd(x, w, window, site.target) if group == 1 else None
+    return _biased(_correlate(site, window.pad(x), w, window, group) if y is None else y, b)
+
+
+def _require_kernel(w: Tensor, kernel_shape: list[int] | None) -> None:
+    if kernel_shape:
+        message = f"the weights' shape {{}} does not have the kernel_shape {kernel_shape}"
+        require(len(kernel_shape) == w.rank - 2, message, w.shape)
+        for own, stated in zip(w.shape[2:], kernel_shape):
+            require_equal(own, stated, message, w.shape)
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    """Have whatever `x` is a view of laid out with the channels contiguous, or else copy it."""
+    index = [sizes.variable(extent) for extent in x.shape]
+    read = x[index]
+    if read.op != "read" or not isinstance(read.subject, Computed | Tiled):
+        return x.stored(innermost=1)
+    axes = [axis for axis, position in enumerate(read.indices) if index[1] in sizes.free(position)]
+    if isinstance(read.subject, Computed) and axes:
+        read.subject.innermost = axes[-1]
+    return x
+
+
+def _correlate(site: Site, x: Tensor, w: Tensor, window: Window, groups: int) -> Tensor:
+    batch, filters, channels = x.shape[0], w.shape[0] // groups, w.shape[1]
+    shape = (batch, w.shape[0], *window.outputs)
+    if groups > 1 and channels == 1:  # Depthwise: there is nothing to sum over but the taps.
+        taps = w.move_axis(0, -1).stored()
+        y = reduction(
+            "add",
+            shape,
+            window.kernel,
+            lambda i, k: x[i[0], i[1] // filters, *window.source(i[2:], k)] * taps[0, *k, i[1]],
+        )
+        y.innermost = 1
+        return y
+    grouped = contract(
+        site.target,
+        (batch, *window.outputs, groups, filters),
+        (*window.kernel, channels),
+        lambda i, k: x[i[0], i[-2] * channels + k[-1], *window.source(i[1:-2], k[:-1])],
+        lambda i, k: w[i[-2] * filters + i[-1], k[-1], *k[:-1]],
+    )
+    return grouped.reshape(batch, *window.outputs, w.shape[0]).move_axis(-1, 1)
+
+
+def _biased(y: Tensor, b: Tensor | None) -> Tensor:
+    if b is None:
+        return y
+    require(b.rank == 1, "the bias must be a vector, and has the shape {}", b.shape)
+    require_equal(b.shape[0], y.shape[1], "the bias has the shape {}, for {} channels", b.shape, y.shape[1])
+    return compute(y.shape, lambda *i: y[i] + b[i[1]])
+
+
+@lowering("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    b: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    output_padding: list[int] | None = None,
+    output_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+    site: Site,
+) -> Tensor:
+    """An output position is `cell * stride + phase`, and each phase is a plain convolution with its share of the taps.
+
+    Phases that read the same cells join the output channels as columns of one product. So no zero is stuffed between
+    the inputs or among the weights, where it would cost time and spread a NaN.
+    """
+    details = x.shape, w.shape, group
+    require(x.rank == w.rank > 2 and group > 0, _MISMATCH, *details)
+    require_equal(x.shape[1], w.shape[0], _MISMATCH, *details)
+    require_equal(w.shape[0] % group, 0, _MISMATCH, *details)
+    _require_kernel(w, kernel_shape)
+    rank, extents = x.rank - 2, x.shape[2:]
+    steps, spacing = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
+    spans = [(pin(taps) - 1) * gap + 1 for taps, gap in zip(w.shape[2:], spacing)]
+    natural = [
+        (extent - 1) * step + span + extra
+        for extent, step, span, extra in zip(extents, steps, spans, per_axis("output_padding", output_padding, rank, 0))
+    ]
+    starts, outputs = _crop(natural, extents, steps, auto_pad, stated_pads(pads, auto_pad, rank), output_shape)
+
+    taps = tuple(-(-span // step) for span, step in zip(spans, steps))
+    cells = tuple(sizes.ceil_div(start + output, step) for start, output, step in zip(starts, outputs, steps))
+    source = x
+    if any(count != 1 or cell != extent for count, cell, extent in zip(taps, cells, extents)):
+        source = padded(x, [count - 1 for count in taps], [cell - extent for cell, extent in zip(cells, extents)])
+    channels, filters = w.shape[0] // group, w.shape[1]
+
+    def product(runs: tuple[_Phases, ...]) -> Tensor:
+        counts, phases = tuple(len(run.lags) for run in runs), tuple(len(run.phases) for run in runs)
+
+        def weight(outer: Shape, tap: Shape, phase: Shape, inner: Shape) -> Expr:
+            places = zip(runs, tap, phase, steps, spacing)
+            kernel = [(run.lag(t) * step + run.phases.start + p) // gap for run, t, p, step, gap in places]
+            return w[outer[0] * channels + outer[1], inner[0], *kernel]
+
+        def pixel(i: Shape, k: Shape) -> Expr:
+            cell = [at + count - 1 - run.lag(t) for at, count, run, t in zip(i[1:-2], taps, runs, k)]
+            return source[i[0], i[-2] * channels + k[-1], *cell]
+
+        columns = sizes.product(phases) * filters
+        by_phase = compute_parts([(group, channels), counts, phases, (filters,)], weight)
+        by_column = by_phase.reshape(group, channels, *counts, columns)
+        shape, depth = (x.shape[0], *cells, group, columns), (*counts, channels)
+        return contract(site.target, shape, depth, pixel, lambda i, k: by_column[i[-2], k[-1], *k[:-1], i[-1]])
+
+    along_axes = [_phase_runs(pin(count), step, gap) for count, step, gap in zip(w.shape[2:], steps, spacing)]
+    products = {runs: product(runs) for runs in itertools.product(*along_axes)}
+
+    def element(item: Size, channel: Size, *position: Size) -> Expr:
+        shifted = [place + start for place, start in zip(position, starts)]
+        cell = [place // step for place, step in zip(shifted, steps)]
+        value = const(0, x.dtype)
+        for runs, sums in products.items():
+            counts = tuple(len(run.phases) for run in runs)
+            phase = [place % step - run.phases.start for place, step, run in zip(shifted, steps, runs)]
+            column = sizes.flatten(phase, counts) * filters + channel % filters
+            value = when(all_of(*map(inside, phase, counts)), sums[item, *cell, channel // filters, column], value)
+        return value
+
+    y = _biased(compute((x.shape[0], group * filters, *outputs), element), b)
+    y.innermost = 1
+    return y
+
+
+class _Phases(NamedTuple):
+    """Neighbouring phases along one axis, which all read the cells that lie `lags` before their own."""
+
+    phases: range
+    lags: range  # the farthest first
+
+    def lag(self, tap: Size) -> Size:
+        return self.lags.start + tap * self.lags.step
+
+
+def _phase_runs(taps: int, step: int, gap: int) -> list[_Phases]:
+    """Phases that no tap reaches are left out."""
+    lags: dict[int, list[int]] = {}
+    for tap in reversed(range(taps)):
+        lags.setdefault(tap * gap % step, []).append(tap * gap // step)
+    runs: list[_Phases] = []
+    for phase, own in sorted(lags.items()):
+        run = _Phases(range(phase, phase + 1), range(own[0], own[-1] - 1, -(gap // math.gcd(gap, step))))
+        if runs and (runs[-1].phases.stop, runs[-1].lags) == (phase, run.lags):
+            run = run._replace(phases=range(runs.pop().phases.start, phase + 1))
+        runs.append(run)
+    return runs
+
+
+def _crop(
+    natural: list[Size],
+    extents: Shape,
+    steps: tuple[int, ...],
+    auto_pad: str,
+    pads: tuple[int, ...],
+    output_shape: list[int] | None,
+) -> tuple[Shape, Shape]:
+    """Where the output starts within the uncropped result, and how large it is."""
+    rank = len(natural)
+    if output_shape or auto_pad.startswith("SAME"):
+        outputs = tuple(output_shape[-rank:] if output_shape else (n * step for n, step in zip(extents, steps)))
+        excess = [sizes.greatest(whole - wanted, 0) for whole, wanted in zip(natural, outputs, strict=True)]
+        return tuple(cut // 2 if auto_pad == "SAME_UPPER" else cut - cut // 2 for cut in excess), valid_shape(outputs)
+    outputs = tuple(whole - low - high for whole, low, high in zip(natural, pads[:rank], pads[rank:], strict=True))
+    return pads[:rank], valid_shape(outputs)

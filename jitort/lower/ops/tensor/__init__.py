@@ -1,0 +1,1 @@
+"""Operators that make, move, sort or convert elements, and do no arithmetic on them."""

@@ -1,0 +1,1 @@
+"""Finding the compiled stage for some values, and calling the driver on it."""

@@ -1,0 +1,32 @@
+"""The table of host operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+from jitort.ir.compiled.stage import Entry
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+OPERATORS: dict[str, Callable[..., Any]] = {}
+
+
+class Context(Protocol):
+    """What a host operator may ask of the run that it is part of."""
+
+    def evaluate(self, entry: Entry, values: dict[str, Any]) -> dict[str, Any]:
+        """The values that the entry wants, given those that it lists as available."""
+
+    def check(self) -> None:
+        """Raise if the run has been told to stop."""
+
+
+def host_operator(*operators: str) -> Callable[[F], F]:
+    """Register the function as the way to run the operators. Every file of this package is searched for them."""
+
+    def register(function: F) -> F:
+        OPERATORS.update(dict.fromkeys(operators, function))
+        return function
+
+    return register

@@ -1,0 +1,1 @@
+"""Where memory comes from: allocators, arenas, growing buffers and shared weights."""

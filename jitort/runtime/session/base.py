@@ -1,0 +1,148 @@
+"""A model that is ready to run."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from copy import copy, deepcopy
+from typing import Any
+
+from jitort.ir.compiled.stage import CompiledKernel
+from jitort.ir.signature import Signature
+from jitort.runtime.custom import CustomOperators
+from jitort.runtime.execution.dispatch import CacheInfo, Compile, Program
+from jitort.runtime.execution.executor import Executor
+from jitort.runtime.execution.library import load_driver
+from jitort.runtime.execution.store import MemoryStore
+from jitort.runtime.logs import Log
+from jitort.runtime.options import RunOptions, SessionOptions
+from jitort.runtime.session.background import Callback, run_later
+from jitort.runtime.session.binding import IOBinding
+from jitort.runtime.session.environment import arenas_for, pool_for
+from jitort.runtime.session.metadata import ModelMetadata, NodeArg, override_dimensions
+from jitort.runtime.session.profiling import Profile
+from jitort.runtime.session.providers import CPU, ProviderOptions, Providers, warn_of_others
+from jitort.runtime.session.runner import Runner
+from jitort.runtime.session.streaming import Stream
+from jitort.runtime.session.workspace import measure_workspace
+from jitort.runtime.values.ort_value import OrtValue, wrap_output
+
+
+class Session:
+    """All of InferenceSession that needs no compiler."""
+
+    def __init__(self, options: SessionOptions | None) -> None:
+        if not isinstance(options, SessionOptions | None):
+            raise TypeError(f"sess_options must be jitort's SessionOptions, and is a {type(options)}")
+        self._options = copy(options or SessionOptions())
+        self._custom = CustomOperators(self._options._operators.values())
+        self._log = Log(self._options.logid, self._options.log_severity_level)
+        self._opened = time.perf_counter_ns()
+
+    def _start(self, signature: Signature, compile: Compile, store: MemoryStore, driver: CompiledKernel) -> None:
+        """The second half of making a session, once its model has been read."""
+        options, profile = self._options, None
+        self._signature = override_dimensions(signature, options._sizes_by_name, options._sizes_by_denotation)
+        if options.enable_profiling:
+            profile = Profile(options.profile_file_prefix, self._log, self._opened)
+            profile.record("model_loading", 0)
+            compile = profile.timed("compilation", compile)
+        began, pool = profile.now() if profile else 0, pool_for(options)
+        self._program = Program(compile, store, pool.threads, self._log)
+        arenas = arenas_for(options)
+        self._executor = Executor(self._program, load_driver(driver.code), pool, arenas, profile, self._custom)
+        self._runner, self._profile = Runner(self._signature, self._executor, self._log), profile
+        self._profiling_start_ns = profile.start_time_ns if profile else 0
+        if profile:
+            profile.record("session_initialization", began)
+        self._log.write(logging.INFO, f"Opened the graph {signature.metadata['graph_name']!r}; threads: {pool.threads}")
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
+    ) -> list[Any]:
+        """Compute the named outputs, or all of them. Many threads may call it at once."""
+        if run_options is None and self._executor.profile is None:
+            return self._runner.request(output_names, input_feed).run(self._executor, input_feed)
+        return self._runner.run(self._executor.under(run_options), output_names, input_feed)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        outputs = self.run(output_names, input_dict_ort_values, run_options)
+        types = {info.name: info.type for info in self._signature.outputs}
+        return [wrap_output(output, types[name]) for name, output in zip(output_names or types, outputs)]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callback,
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Return at once. Another thread then calls `callback(outputs, user_data, error)`, with "" for no error."""
+        names, feed = copy(output_names), dict(input_feed)
+        run_later(lambda: self.run(names, feed, run_options), callback, user_data)
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self._runner)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        iobinding._run(self._runner, run_options)
+
+    def stream(self, carried: Mapping[str, str], initial: Mapping[str, Any] | None = None) -> Stream:
+        """Runs that feed each output named in `carried` to its input in the next run, starting from `initial`."""
+        return Stream(self._runner, carried, initial or {})
+
+    def workspace_size(self, inputs: Mapping[str, Any], output_names: Sequence[str] | None = None) -> int:
+        """The bytes that a run needs beside its inputs, outputs and weights. A tuple stands for an input's shape."""
+        return measure_workspace(self._executor, self._runner.request(output_names, inputs), inputs)
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [NodeArg(info) for info in self._signature.inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [NodeArg(info) for info in self._signature.outputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [NodeArg(info) for info in self._signature.overridable]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(**deepcopy(self._signature.metadata))
+
+    def get_session_options(self) -> SessionOptions:
+        return copy(self._options)
+
+    def get_providers(self) -> list[str]:
+        return [CPU]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {CPU: {}}
+
+    def set_providers(self, providers: Providers = None, provider_options: ProviderOptions = None) -> None:
+        warn_of_others(providers)
+
+    def disable_fallback(self) -> None:
+        """With one provider there is nothing to fall back on."""
+
+    def enable_fallback(self) -> None:
+        """With one provider there is nothing to fall back on."""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profiling_start_ns
+
+    def end_profiling(self) -> str:
+        """Write the profile, and return its file's name. That is empty if profiling is off."""
+        profile, self._profile, self._executor.profile = self._profile, None, None
+        return profile.end() if profile else ""
+
+    def get_allocator_stats(self) -> dict[str, int]:
+        return self._executor.arenas.statistics()
+
+    def cache_info(self) -> CacheInfo:
+        """How many kernels, Programs and Plans the session holds, and how many stages it has had to compile."""
+        return self._program.cache_info()

@@ -1,0 +1,92 @@
+"""What the sessions of a process can share: a thread pool and an allocator."""
+
+from __future__ import annotations
+
+from copy import copy
+from dataclasses import dataclass
+
+from jitort.ir.errors import InvalidArgument
+from jitort.runtime.execution.pool import Pool
+from jitort.runtime.memory.allocators import Allocator, Arenas, OrtArenaCfg
+from jitort.runtime.options import SessionOptions
+from jitort.runtime.system.locks import COMPILING
+from jitort.runtime.system.processor import default_threads
+from jitort.runtime.values.devices import OrtAllocatorType, OrtMemoryInfo, require_cpu
+
+
+@dataclass
+class _Shared:
+    pool: Pool | None = None
+    arenas: Arenas | None = None
+
+
+_shared = _Shared()
+
+
+def set_global_thread_pool_sizes(
+    intra_op_num_threads: int = 0,
+    inter_op_num_threads: int = 0,
+    *,
+    allow_spinning: bool = True,
+    denormal_as_zero: bool = False,
+) -> None:
+    """Set up the pool for later sessions whose `use_per_session_threads` is off."""
+    _shared.pool = Pool(_threads(intra_op_num_threads), allow_spinning, denormal_as_zero)
+
+
+def create_and_register_allocator(mem_info: OrtMemoryInfo, arena_cfg: OrtArenaCfg | None) -> None:
+    """Set up the memory for later sessions whose config entry `session.use_env_allocators` is 1."""
+    require_cpu(mem_info.name)
+    _register(Arenas(copy(arena_cfg), keep=mem_info.allocator_type == OrtAllocatorType.ORT_ARENA_ALLOCATOR))
+
+
+def register_allocator(allocator: Allocator, arena_cfg: OrtArenaCfg | None = None) -> None:
+    """Like `create_and_register_allocator`, with memory from an object that has `alloc(size)` and `free(address)`."""
+    if not all(callable(getattr(allocator, method, None)) for method in ("alloc", "free")):
+        raise TypeError(f"An allocator needs the methods alloc(size) and free(address), and {allocator!r} lacks one")
+    _register(Arenas(copy(arena_cfg), allocator))
+
+
+def unregister_allocator() -> None:
+    """Sessions that already use it go on doing so."""
+    _shared.arenas = None
+
+
+def disable_telemetry_events() -> None:
+    """jitort has no telemetry."""
+
+
+def enable_telemetry_events() -> None:
+    """jitort has no telemetry."""
+
+
+def preload_dlls(*args: object, **kwargs: object) -> None:
+    """jitort has no libraries of other providers to load."""
+
+
+def pool_for(options: SessionOptions) -> Pool:
+    if options.use_per_session_threads:
+        return Pool(
+            _threads(options.intra_op_num_threads),
+            spinning=options._config.get("session.intra_op.allow_spinning") != "0",
+            denormal_as_zero=options._config.get("session.set_denormal_as_zero") == "1",
+        )
+    with COMPILING:
+        _shared.pool = _shared.pool or Pool(default_threads())
+        return _shared.pool
+
+
+def arenas_for(options: SessionOptions) -> Arenas:
+    if options._config.get("session.use_env_allocators") == "1" and _shared.arenas:
+        return _shared.arenas
+    return Arenas(keep=options.enable_cpu_mem_arena)
+
+
+def _threads(asked: int) -> int:
+    return asked if asked > 0 else default_threads()
+
+
+def _register(arenas: Arenas) -> None:
+    if _shared.arenas:
+        raise InvalidArgument("An allocator is already registered. Call unregister_allocator() first")
+    _shared.arenas = arenas

@@ -1,0 +1,46 @@
+"""How much memory a run needs for its intermediate values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jitort.ir import dtypes
+from jitort.ir.errors import InvalidArgument
+from jitort.ir.signature import ValueInfo
+from jitort.runtime.execution.executor import Executor
+from jitort.runtime.memory.allocators import Arenas
+from jitort.runtime.session.request import Request
+from jitort.runtime.values.feeds import split_type
+
+
+def measure_workspace(executor: Executor, request: Request, inputs: Mapping[str, Any]) -> int:
+    """`inputs` gives a value, or a tuple for just its shape."""
+    blanks = {info.name: _zeros(info, inputs[info.name]) for info in request.inputs if _is_shape(inputs.get(info.name))}
+    values = request.admit({**inputs, **blanks})
+    plan = executor.program.plan(request.dispatcher, values)
+    stage = plan.linked.stage
+    if needed := [name for name in plan.linked.watched if name in blanks]:
+        raise InvalidArgument(f"The workspace depends on the contents of {needed}: give arrays in place of shapes")
+    if stage.next is None and not stage.host_steps:
+        return plan.workspace
+    if blanks:
+        raise InvalidArgument("The workspace depends on values that the model computes: give arrays in place of shapes")
+    trial = executor.under(None)
+    trial.arenas = Arenas(keep=False)
+    trial.finish(request.dispatcher, plan, values)
+    return trial.arenas.statistics()["MaxAllocSize"]
+
+
+def _is_shape(value: Any) -> bool:
+    return isinstance(value, tuple)
+
+
+def _zeros(info: ValueInfo, shape: tuple[int, ...]) -> np.ndarray:
+    """Nothing touches them, so they take no memory."""
+    try:
+        return np.zeros(shape, dtypes.BY_NAME[split_type(info.type)[1]].numpy)
+    except (KeyError, MemoryError, ValueError):
+        raise InvalidArgument(f"The input {info.name!r}, a {info.type}, cannot have the shape {list(shape)}") from None

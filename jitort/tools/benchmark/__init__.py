@@ -1,0 +1,1 @@
+"""Timing a model or an operator, alone or in turns with other engines."""

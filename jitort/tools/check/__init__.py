@@ -1,0 +1,1 @@
+"""Finding the first node whose result differs from another engine's."""
