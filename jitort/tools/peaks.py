@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from jitort.codegen.linker import link
 from jitort.codegen.llvm.backend import module_text, object_code
 from jitort.ir.target import Target
-from jitort.runtime.execution.library import Library
+from jitort.runtime.system.loading import LoadedImage
 
 BEYOND_CACHES = 2**29  # bytes
 READ_STREAMS = 8  # One stream alone keeps too few cache lines in flight.
@@ -98,7 +99,10 @@ class Limits:
 
     def __init__(self, target: Target, threads: int) -> None:
         self._target, self._threads = target, threads
-        self._fma, self._read = (Library([object_code(f(target), target)], ["loop"]) for f in (fma_loop, read_loop))
+        self._fma, self._read = (
+            LoadedImage(link([object_code(loop(target), target)], [], target.architecture))
+            for loop in (fma_loop, read_loop)
+        )
 
     def flops_per_second(self, tries: int = 50) -> float:
         steps = 1_000_000
@@ -113,8 +117,8 @@ class Limits:
         seconds = self._best_time(self._read, READ_STREAMS * steps, steps, passes, tries=4)
         return passes * steps * step_bytes / seconds
 
-    def _best_time(self, library: Library, vectors: int, steps: int, passes: int, tries: int) -> float:
-        loop, width = _LOOP(library.address("loop")), self._target.vector_bytes
+    def _best_time(self, image: LoadedImage, vectors: int, steps: int, passes: int, tries: int) -> float:
+        loop, width = _LOOP(image.address("loop")), self._target.vector_bytes
         # Halves keep the chains clear of denormals and infinities. The spare vector is room to align in.
         buffers = [np.full((vectors + 1, _lanes(self._target)), 0.5, np.float32) for _ in range(self._threads)]
         addresses = [buffer.ctypes.data + -buffer.ctypes.data % width for buffer in buffers]

@@ -1,4 +1,4 @@
-"""Turns LLVM IR into an object file. No other part of the compiler speaks to llvmlite."""
+"""Turns LLVM IR into an ELF object file. No other part of the compiler speaks to llvmlite."""
 
 from __future__ import annotations
 
@@ -53,7 +53,16 @@ def _parse(text: str, target: Target) -> llvm.ModuleRef:
 def _machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    triple = "-".join([target.architecture, *llvm.get_process_triple().split("-")[1:]])
-    features = ",".join(f"+{feature}" for feature in sorted(target.features))
+    triple, reserved = _convention(target.architecture, llvm.get_process_triple())
+    features = ",".join(f"+{feature}" for feature in [*sorted(target.features), *reserved])
     cpu = _BASELINE_CPUS[target.architecture]
     return llvm.Target.from_triple(triple).create_target_machine(cpu, features, 2, "pic", "small")
+
+
+def _convention(architecture: str, host: str) -> tuple[str, list[str]]:
+    """A triple for ELF objects that the host's system can call, and the features that spare the system's registers."""
+    if "linux" in host:
+        return f"{architecture}-unknown-linux-gnu", []
+    if architecture == "aarch64":
+        return "aarch64-unknown-none-elf", ["reserve-x18"]
+    return ("x86_64-pc-windows-msvc-elf" if "windows" in host else "x86_64-unknown-none-elf"), []

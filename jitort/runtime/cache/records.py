@@ -11,9 +11,14 @@ from typing import Any
 import numpy as np
 
 from jitort.ir import dtypes, signature
-from jitort.ir.compiled import stage
+from jitort.ir.compiled import image, stage
 
-_CLASSES = {name: value for name, value in (vars(signature) | vars(stage)).items() if hasattr(value, "_fields")}
+_CLASSES = {
+    name: value
+    for module in (image, signature, stage)
+    for name, value in vars(module).items()
+    if hasattr(value, "_fields")
+}
 _PLAIN = frozenset({type(None), bool, int, float, str})
 
 

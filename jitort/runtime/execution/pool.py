@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 import weakref
 from typing import Any
@@ -13,7 +12,9 @@ import numpy as np
 from jitort.ir.compiled.abi import WORKER_WORDS, PoolWord
 from jitort.runtime.execution.library import Driver
 from jitort.runtime.memory.addresses import address_of, aligned_bytes
+from jitort.runtime.system.functions import function_address
 from jitort.runtime.system.locks import COMPILING
+from jitort.runtime.system.threads import on_fork
 
 SPINS = 20_000  # about a millisecond, which bridges the gaps between kernels and between back-to-back runs
 
@@ -23,7 +24,6 @@ _acquire_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
 )
 _release_lock = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_release_lock", ctypes.pythonapi))
 _free_lock = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_free_lock", ctypes.pythonapi))
-_yield = ctypes.CDLL(None).sched_yield
 
 _started: weakref.WeakSet[Pool] = weakref.WeakSet()
 
@@ -59,7 +59,7 @@ class _Workers:
         words[:] = 0
         words[PoolWord.THREADS], words[PoolWord.SPINS] = threads, spins
         words[PoolWord.ACQUIRE], words[PoolWord.RELEASE] = _address(_acquire_lock), _address(_release_lock)
-        words[PoolWord.YIELD], words[PoolWord.FLUSHES] = _address(_yield), flushes
+        words[PoolWord.YIELD], words[PoolWord.FLUSHES] = function_address("yield_thread"), flushes
         for worker, lock in self._locks.items():
             _acquire_lock(lock, 0)
             words[PoolWord.WORKERS + worker * WORKER_WORDS] = lock
@@ -89,4 +89,4 @@ def _after_fork() -> None:
     _started.clear()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+on_fork(in_child=_after_fork)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
+
+from jitort.runtime.system.threads import on_fork
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -36,4 +37,4 @@ def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="jitort-async")
 
 
-os.register_at_fork(after_in_child=_threads.cache_clear)
+on_fork(in_child=_threads.cache_clear)

@@ -1,1 +1,1 @@
-"""What differs between machines and operating systems: the processor, linking, threads and mapped files."""
+"""What differs between machines and operating systems: the processor, loading code, threads and files."""

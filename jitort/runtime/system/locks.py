@@ -1,11 +1,11 @@
 """The one lock under which anything is compiled or linked."""
 
-import os
 import sys
 import threading
 from contextlib import ExitStack
 
 from jitort.runtime.system.float_mode import DefaultFloatMode
+from jitort.runtime.system.threads import on_fork
 
 
 class _CompileLock:
@@ -43,4 +43,4 @@ def _after_fork() -> None:
     _held_for_fork.pop().close()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+on_fork(before=_before_fork, in_parent=_after_fork, in_child=_after_fork)

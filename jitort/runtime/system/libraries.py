@@ -1,0 +1,30 @@
+"""The system's own libraries, the architecture that they are for, and how to call them."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from typing import Any
+
+if sys.platform == "win32":
+    C_LIBRARY = ctypes.CDLL("ucrtbase")  # The older msvcrt has less accurate maths.
+    SYSTEM_LIBRARY = ctypes.CDLL("kernel32", use_last_error=True)
+    ARCHITECTURE = "aarch64" if "ARM64" in sys.version else "x86_64" if "AMD64" in sys.version else "x86"
+else:
+    C_LIBRARY = SYSTEM_LIBRARY = ctypes.CDLL(None, use_errno=True)
+    ARCHITECTURE = os.uname().machine.replace("arm64", "aarch64")
+
+
+def declare(name: str, result: Any, *parameters: Any, library: ctypes.CDLL = SYSTEM_LIBRARY) -> Any:
+    """A C function. Calling it releases the GIL."""
+    function = library[name]
+    function.restype, function.argtypes = result, parameters
+    return function
+
+
+def last_error() -> OSError:
+    """Of this thread's last call to `SYSTEM_LIBRARY`."""
+    if sys.platform == "win32":
+        return ctypes.WinError(ctypes.get_last_error())
+    return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
