@@ -12,6 +12,7 @@ import pytest
 from support import i64, model, rand, session
 
 from jitort.cli import main
+from jitort.tools import peaks
 
 HOSTILE = '</pre></title><script>alert(1)</script><img src="x.png"> &amp; \x1b[2J'
 
