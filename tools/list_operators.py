@@ -4,12 +4,13 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import filterfalse, groupby
 from pathlib import Path
 from typing import Any
 
 from onnx import defs
 
+from jitort.graph.model import is_internal
 from jitort.graph.schemas import NEWEST_OPSETS
 from jitort.ir import dtypes
 from jitort.lower import ops, registry
@@ -17,6 +18,10 @@ from jitort.lower import ops, registry
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 _OLDEST_OPSET = 7
 _BUILT_IN = {"Constant", "If"}  # The reader and the stage handle these themselves.
+_REPLACED = {  # by graph/sequences.py, where it can
+    *("SequenceEmpty", "SequenceConstruct", "SequenceInsert", "SequenceErase", "SplitToSequence"),
+    *("SequenceAt", "SequenceLength", "ConcatFromSequence"),
+}
 _TYPE_GROUPS = {
     "floats": {"float", "double", "float16"},
     "integers": {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
@@ -39,6 +44,10 @@ in float32.
 | Python | Run between compiled stages |
 | generated code or Python | Python only for strings, sequences, maps, or shapes that change within a loop |
 
+A sequence needs no Python if it comes from SplitToSequence, or from SequenceEmpty or SequenceConstruct with inserts and
+erasures at constant positions, and only SequenceAt, SequenceLength and ConcatFromSequence read it, in any subgraph.
+In the second case, a SequenceAt whose position is not constant needs at most 256 tensors, all of one shape.
+
 These forms raise `jitort.NotImplemented`:
 
 | Operator | Form |
@@ -55,7 +64,7 @@ def page() -> str:
     ops.register_all()
     schemas = _newest_schemas()
     rows = defaultdict(list)
-    for operator in sorted({*schemas, *registry.LOWERINGS}, key=str.lower):
+    for operator in sorted({*schemas, *filterfalse(is_internal, registry.LOWERINGS)}, key=str.lower):
         domain, _, name = operator.rpartition(".")
         ways = list(_ways(domain, name, operator))
         opsets, runs_as = ("<br>".join(column) for column in zip(*ways)) if ways else ("", "not supported")
@@ -87,6 +96,8 @@ def _ways(domain: str, name: str, operator: str) -> Iterator[tuple[str, str]]:
             return ""
         if operator in _BUILT_IN:
             return "generated code"
+        if operator in _REPLACED:
+            return "generated code or Python"
         if found := registry.find(operator, version):
             return "Python" if found.host else "generated code or Python" if _may_leave(found) else "generated code"
         schema: Any = defs.get_schema(name, version, domain)

@@ -92,6 +92,9 @@ class Builder:
         self.graphs[0] = Graph(0, inputs, tuple(map(self._completed, outputs)), tuple(nodes))
         return self.graphs[0]
 
+    def type_of(self, name: str) -> str:
+        return self._inference.type_of(name)
+
     def _main_inputs(self, scope: Scope) -> tuple[ValueInfo, ...]:
         inputs: dict[str, ValueInfo] = {}
         for value in self._model.graph.input:

@@ -17,6 +17,11 @@ from jitort.ir.dtypes import DType
 from jitort.ir.signature import Signature, ValueInfo
 
 
+def is_internal(operator: str) -> bool:
+    """Whether only a pass can make such a node. The reader refuses a dot in an operator that has no domain."""
+    return operator.rfind(".") == 0
+
+
 @dataclass(frozen=True, eq=False)
 class Weight:
     """An initializer, or the value of a Constant node."""
@@ -42,11 +47,12 @@ class Node:
     inputs: tuple[str, ...]  # "" for one that is left out
     outputs: tuple[str, ...]
     attributes: dict[str, Any]  # int, float, str, np.ndarray, Graph, a type such as `tensor(float)`, or lists of them
+    written_as: str = ""  # the operator in the file, if a pass has replaced it
 
     @property
     def place(self) -> str:
         """How messages refer to the node."""
-        return f"{self.operator} node {self.name or next(iter(self.outputs), '')!r}"
+        return f"{self.written_as or self.operator} node {self.name or next(iter(self.outputs), '')!r}"
 
     @cached_property
     def needs(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from jitort.graph.builder import Builder
 from jitort.graph.file.parsing import parse_model
 from jitort.graph.file.tensors import TensorReader
 from jitort.graph.model import Model
+from jitort.graph.sequences import replace_sequence_readers
 from jitort.graph.standard import ModelProto
 from jitort.graph.value_types import text
 from jitort.ir.model_files import ModelFiles
@@ -40,7 +41,10 @@ def read_model(
         outputs=graph.outputs,
         metadata=_metadata(proto),
     )
-    return Model(dict(sorted(builder.graphs.items())), builder.weights, signature)
+    overridable = {info.name for info in signature.overridable}
+    constants = {name: weight for name, weight in builder.weights.items() if name not in overridable}
+    graphs = replace_sequence_readers(dict(sorted(builder.graphs.items())), constants, builder.type_of)
+    return Model(graphs, builder.weights, signature)
 
 
 def _metadata(proto: ModelProto) -> dict[str, Any]:

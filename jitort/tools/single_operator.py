@@ -10,6 +10,7 @@ import numpy as np
 from onnx import AttributeProto, NodeProto, ValueInfoProto, defs, helper, numpy_helper
 
 from jitort.api import InferenceSession
+from jitort.graph.model import is_internal
 from jitort.graph.schemas import NEWEST_OPSETS, find_schema
 from jitort.graph.value_types import type_proto
 from jitort.ir import dtypes
@@ -25,7 +26,8 @@ _Kind = tuple[str, str, int | None]  # an input's name, type and rank
 def domains() -> dict[str, str]:
     """The domain of each operator. Where two have one name, the standard's counts."""
     ops.register_all()
-    lowered = {name: domain for domain, _, name in (operator.rpartition(".") for operator in registry.LOWERINGS)}
+    public = [operator.rpartition(".") for operator in registry.LOWERINGS if not is_internal(operator)]
+    lowered = {name: domain for domain, _, name in public}
     schemas = sorted(defs.get_all_schemas(), key=lambda schema: schema.domain, reverse=True)
     return lowered | {schema.name: schema.domain for schema in schemas}
 

@@ -42,6 +42,11 @@ def sequence_at(sequence: list[np.ndarray], position: np.ndarray) -> np.ndarray:
     return sequence[_place(position.item(), len(sequence))]
 
 
+@host_operator(".ListAt")  # what graph/sequences.py makes of a SequenceAt
+def list_at(position: np.ndarray, *items: np.ndarray) -> np.ndarray:
+    return sequence_at(list(items), position)
+
+
 @host_operator("SequenceInsert")
 def sequence_insert(
     sequence: list[np.ndarray], tensor: np.ndarray, position: np.ndarray | None = None
@@ -64,18 +69,20 @@ def sequence_erase(sequence: list[np.ndarray], position: np.ndarray | None = Non
 def split_to_sequence(
     x: np.ndarray, split: np.ndarray | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> list[np.ndarray]:
-    extent = x.shape[axis]
-    if split is None or split.ndim == 0:
-        each = 1 if split is None else split.item()
+    """As in onnxruntime, no lengths are like no split, and `keepdims` also counts for a scalar split of 1."""
+    extent, drops_axis = x.shape[axis], False
+    if split is None or split.size == 0 or split.ndim == 0:
+        each = 1 if split is None or split.size == 0 else split.item()
+        drops_axis = not keepdims and each == 1
         if each <= 0:
             raise InvalidArgument(f"the length of the parts must be positive, and is {each}")
         lengths = [min(each, extent - start) for start in range(0, extent, each)]
     else:
-        lengths = split.tolist()
+        lengths = split.reshape(-1).tolist()
         if sum(lengths) != extent or min(lengths, default=0) < 0:
             raise InvalidArgument(f"a dimension of {extent} cannot be split into {lengths}")
     parts = np.split(x, np.cumsum(lengths, dtype=np.int64), axis)[:-1]
-    return [(part if keepdims or split is not None else part.squeeze(axis)).copy() for part in parts]
+    return [(part.squeeze(axis) if drops_axis else part).copy() for part in parts]
 
 
 @host_operator("ConcatFromSequence")

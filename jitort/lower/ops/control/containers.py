@@ -1,4 +1,7 @@
-"""Sequences, optionals and strings. An optional that holds a tensor is that tensor; the rest runs in Python."""
+"""Sequences, optionals and strings. An optional that holds a tensor is that tensor; the rest runs in Python.
+
+Most sequences whose structure is known never get here: see sequences.py.
+"""
 
 from __future__ import annotations
 
