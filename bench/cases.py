@@ -103,6 +103,15 @@ def table_rows(count: int) -> Feeds:
     return signal("X", count, 30, scale=2)
 
 
+def identifiers(name: str, rows: int, columns: int) -> Feeds:
+    return {name: tokens(rows, columns)}
+
+
+def random_graph(nodes: int, edges: int) -> Feeds:
+    sources, targets = np.random.default_rng(0).integers(0, nodes, (2, edges))
+    return {"features": noise(nodes, 64), "sources": sources, "targets": targets}
+
+
 _TEXT, _PROMPT = partial(bert_sentences, 4, 128), partial(decoder_step, 30, 3, length=64, past=0)
 _NEXT_TOKEN = partial(decoder_step, 30, 3, length=1, past=128)
 _IMAGE = partial(signal, "pixel_values", 1, 3, 224, 224)
@@ -139,4 +148,19 @@ CASES = {
     "wav2vec2": Case("held_out", "wav2vec2", partial(signal, "input_values", 1, 48000)),
     "t5_small_encoder": Case("held_out", "t5_small_encoder", partial(sentences, 4, 128)),
     "detr_resnet50": Case("held_out", "detr_resnet50", partial(signal, "pixel_values", 1, 3, 480, 640)),
+    # Many kinds of architecture, with random weights. Tuning the compiler on one of these takes it out of the group.
+    "mobilenet_v2": Case("untuned", "mobilenet_v2", _IMAGE, 1e-3),
+    "efficientnet_b0": Case("untuned", "efficientnet_b0", _IMAGE, 1e-3),
+    "convnext_tiny": Case("untuned", "convnext_tiny", _IMAGE),
+    "swin_tiny": Case("untuned", "swin_tiny", _IMAGE),
+    "segformer_b0": Case("untuned", "segformer_b0", partial(signal, "pixel_values", 1, 3, 512, 512)),
+    "unet_3d": Case("untuned", "unet_3d", partial(signal, "volume", 1, 1, 32, 64, 64)),
+    "super_resolution": Case("untuned", "super_resolution", partial(signal, "image", 1, 3, 90, 120)),
+    "deberta": Case("untuned", "deberta", partial(sentences, 2, 128)),
+    "modernbert": Case("untuned", "modernbert", partial(sentences, 2, 192)),
+    "conformer": Case("untuned", "conformer", partial(signal, "input_features", 1, 300, 160)),
+    "bilstm": Case("untuned", "bilstm", partial(identifiers, "input_ids", 8, 50)),
+    "recommender": Case("untuned", "recommender", partial(identifiers, "ids", 256, 24)),
+    "graph_network": Case("untuned", "graph_network", partial(random_graph, 4000, 30000)),
+    "policy": Case("untuned", "policy", partial(signal, "observation", 1, 48)),
 }

@@ -1,4 +1,4 @@
-"""The options and the output that the two benchmarks share."""
+"""The options and the output that the benchmarks share."""
 
 import argparse
 import json
@@ -32,11 +32,14 @@ def make_parser(description: str, groups: dict[str, str], rounds: int) -> argpar
     parser.add_argument("names", nargs="*", help="cases or groups")
     parser.add_argument("--threads", type=positive, default=1, help="for each engine (default: 1)")
     parser.add_argument("--rounds", type=positive, default=rounds, help=f"turns for each engine (default: {rounds})")
+    return parser
+
+
+def add_comparison_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="onnxruntime, the reference, always runs"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here, for chart.py")
-    return parser
 
 
 def select(parser: argparse.ArgumentParser, groups: dict[str, str], names: list[str]) -> list[str]:

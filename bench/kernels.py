@@ -12,7 +12,7 @@ layout at the model's edges, which a convolution inside a network does not pay.
 
 import sys
 
-from command import conclude, make_parser, print_row, select
+from command import add_comparison_options, conclude, make_parser, print_row, select
 from engines import Comparison
 from results import Result, format_speedup, speedup
 from workloads import WORKLOADS, Workload
@@ -50,6 +50,7 @@ def format_cell(result: Result, floor_ms: float | None) -> str:
 def main() -> int:
     groups = {name: workload.group for name, workload in WORKLOADS.items()}
     parser = make_parser(__doc__, groups, rounds=5)
+    add_comparison_options(parser)
     parser.add_argument("--best", action="store_true", help="take the best time, as the limits do, and not the median")
     options = parser.parse_args()
     names = select(parser, groups, options.names or list(groups))

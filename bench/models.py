@@ -1,7 +1,7 @@
 """Times whole models in jitort, onnxruntime and OpenVINO, and compares their outputs.
 
-Without names it runs all groups but `held_out`. A model that is not in the folder is fetched or exported first;
-exporting needs the `export` extra. `difference` is jitort's relative RMS difference from onnxruntime.
+Without names it runs all groups but `held_out` and `untuned`. A model that is not in the folder is fetched or exported
+first; exporting needs the `export` extra. `difference` is jitort's relative RMS difference from onnxruntime.
 """
 
 import sys
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from caches import filled
 from cases import CASES
-from command import conclude, make_parser, print_row, select
+from command import add_comparison_options, conclude, make_parser, print_row, select
 from engines import Comparison
 from recipes import FOLDER, obtain
 from results import format_speedup, format_time, speedup
@@ -31,6 +31,7 @@ def gather(names: list[str], folder: Path) -> dict[str, Path]:
 def main() -> int:
     groups = {name: case.group for name, case in CASES.items()}
     parser = make_parser(__doc__, groups, rounds=7)
+    add_comparison_options(parser)
     parser.add_argument("--folder", type=Path, default=FOLDER, help="of the models (default: %(default)s)")
     parser.add_argument("--fetch-only", action="store_true", help="fetch or export, and stop; needs no jitort")
     options = parser.parse_args()

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import derived
-from cases import CASES
+from cases import CASES, Feeds
 
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # transformers would take kernels.py, beside this file, for the package of that name, which no recipe needs.
@@ -95,6 +95,11 @@ def export(
         torch.onnx.export(Positional().eval(), tuple(map(torch.tensor, example.values())), path, **options)
 
 
+def doubled_feeds(case: str) -> Feeds:
+    """An exporter takes an axis of size 1 for a constant, so it is shown twice the batch."""
+    return {name: value.repeat(2, axis=0) for name, value in CASES[case].feeds().items()}
+
+
 def export_encoder(
     architecture: str,
     repository: str,
@@ -106,10 +111,24 @@ def export_encoder(
     dynamo: bool = False,
 ) -> None:
     """A network without a cache, traced on the inputs of its case. `axes` names the leading axes that stay open."""
-    # An exporter takes an axis of size 1 for a constant, so the batch is doubled.
-    example = {name: value.repeat(2, axis=0) for name, value in CASES[path.stem].feeds().items()}
+    example = doubled_feeds(path.stem)
     open_axes = {name: dict(enumerate(axes)) for name in example} | {name: {0: "batch"} for name in outputs}
     export(pretrained(architecture, repository).get_submodule(part), path, example, open_axes, outputs, dynamo=dynamo)
+
+
+def export_seeded(
+    outputs: list[str],
+    path: Path,
+    *,
+    axes: tuple[str, ...] | dict[str, dict[int, str]] = ("batch",),
+    dynamo: bool = False,
+) -> None:
+    """A network of architectures.py. `axes` names the leading axes that stay open, or each input's open axes."""
+    from architectures import seeded
+
+    example = doubled_feeds(path.stem)
+    open_axes = axes if isinstance(axes, dict) else {name: dict(enumerate(axes)) for name in example}
+    export(seeded(path.stem, example), path, example, open_axes, outputs, dynamo=dynamo)
 
 
 def export_decoder(repository: str, path: Path) -> None:
@@ -169,4 +188,20 @@ RECIPES: dict[str, Callable[[Path], None]] = {
     "detr_resnet50": partial(
         export_encoder, "DetrForObjectDetection", "facebook/detr-resnet-50", ["logits", "pred_boxes"]
     ),
+    "mobilenet_v2": partial(export_seeded, ["logits"]),
+    "efficientnet_b0": partial(export_seeded, ["logits"]),
+    "convnext_tiny": partial(export_seeded, ["logits"], dynamo=True),
+    "swin_tiny": partial(export_seeded, ["logits"]),
+    "segformer_b0": partial(export_seeded, ["logits"]),
+    "unet_3d": partial(export_seeded, ["logits"]),
+    "super_resolution": partial(export_seeded, ["enlarged"], axes={"image": {0: "batch", 2: "height", 3: "width"}}),
+    "deberta": partial(export_seeded, _STATES, axes=_SEQUENCES),
+    "modernbert": partial(export_seeded, _STATES, axes=_SEQUENCES, dynamo=True),
+    "conformer": partial(export_seeded, _STATES, axes=_SEQUENCES),
+    "bilstm": partial(export_seeded, ["logits"], axes=_SEQUENCES),
+    "recommender": partial(export_seeded, ["scores"]),
+    "graph_network": partial(
+        export_seeded, ["embeddings"], axes={"features": {0: "nodes"}, "sources": {0: "edges"}, "targets": {0: "edges"}}
+    ),
+    "policy": partial(export_seeded, ["action"]),
 }

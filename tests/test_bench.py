@@ -56,6 +56,26 @@ def test_different_outputs_get_no_time(bench, tmp_path):
     assert "differ" in results["jitort"]["failure"] and bench("results").speedup(results) is None
 
 
+def test_a_start_is_measured_cold_and_warm_and_only_if_it_is_right(bench, tmp_path):
+    startup, path, feeds = bench("startup"), tmp_path / "m.onnx", {"x": np.ones(64, np.float32)}
+    onnx.save(model("(float[64] x) => (float[64] y) { y = Neg(x) }"), path)
+    costs = startup.measure(path, feeds, 0, threads=1, rounds=1)
+    assert list(costs) == ["onnxruntime", "cold", "warm"]
+    assert costs["warm"].megabytes < costs["cold"].megabytes  # It never loads the compiler.
+
+    onnx.save(model("(float[64] x) => (float[64] y) { y = RandomNormalLike<seed = 1.0>(x) }"), path)
+    with pytest.raises(startup.NoFigure, match="cold start's outputs differ"):
+        startup.measure(path, feeds, 1e-4, threads=1, rounds=1)
+
+
+def test_starts_are_compared_with_onnxruntimes(bench):
+    startup = bench("startup")
+    cost = startup.Cost
+    small = {"onnxruntime": cost(1, 100), "cold": cost(2, 300), "warm": cost(1, 50)}
+    large = {"onnxruntime": cost(2, 200), "cold": cost(16, 600), "warm": cost(0.5, 100)}
+    assert startup.mean_ratios([small, large]) == pytest.approx([1, 4, 0.5, 1, 3, 0.5])
+
+
 def test_the_table_compares_with_the_faster_peer_and_hides_no_failure(bench):
     fast = {"onnxruntime": {"ms": 6.0}, "openvino": {"ms": 4.0}, "jitort": {"ms": 2.0}}
     broken = fast | {"jitort": {"failure": "wrong"}}
