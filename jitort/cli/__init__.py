@@ -56,7 +56,7 @@ def _run(arguments: argparse.Namespace) -> int:
         status = COMMANDS[arguments.command].run(arguments)
         sys.stdout.flush()
         return status or 0
-    except BrokenPipeError:  # As after `| head`. Python would complain when it flushes again on exit.
+    except BrokenPipeError:  # As after `| head`. Python would print an error when it flushes again on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _UNREAD
     except (Error, OSError, MemoryError) as error:

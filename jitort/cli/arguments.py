@@ -84,7 +84,7 @@ def amount(text: str) -> float:
 
 
 def _number(kind: type[float], text: str) -> float:
-    """NaN, which lies in no range, if it is none. argparse's own message would give a function's name as the cause."""
+    """The number, or NaN if the text is not one, which fails every range check. argparse's own message is unclear."""
     try:
         return kind(text)
     except ValueError:

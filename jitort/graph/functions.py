@@ -119,7 +119,7 @@ def _newest_known(opsets: Sequence[int], domain: str) -> int:
 
 
 def _stand_in(name: str, attribute: AttributeProto) -> AttributeProto:
-    """onnx pastes a graph's nodes into the body, where their names could clash. So it gets one that only calls it."""
+    """A graph of one node that calls the attribute. onnx would paste the real one into the body, with name clashes."""
     if attribute.type != AttributeProto.GRAPH:
         return attribute
     inputs = [ValueInfoProto(name=f"{name}.in{i}", type=value.type) for i, value in enumerate(attribute.g.input)]

@@ -135,5 +135,5 @@ def node_proto(
     for name, attribute in attributes.items():
         if not name.startswith("__"):
             proto.attribute.append(attribute)
-            proto.attribute[-1].name = name  # One that came by reference still has the caller's name for it.
+            proto.attribute[-1].name = name  # An attribute that was passed by reference still has the caller's name.
     return proto

@@ -66,7 +66,7 @@ def _used_by(node: NodeProto) -> list[str]:
 
 
 def _value_on_cycle(needs: Sequence[Sequence[str]], producers: dict[str, int], waiting: Sequence[int]) -> str:
-    """Walks back through the nodes that never got ready, until it comes round."""
+    """A value on a cycle, found by following the inputs of the unsorted nodes until one repeats."""
     position, seen = next(position for position, count in enumerate(waiting) if count), set()
     while True:
         name = next(name for name in needs[position] if waiting[producers[name]])

@@ -44,7 +44,7 @@ class _EarlyImports:
         return self._loaded[spec.name]
 
     def exec_module(self, module: ModuleType) -> None:
-        """It has been run already."""
+        """Does nothing, since the module has been executed already."""
 
 
 def _load() -> list[ModuleType]:

@@ -20,7 +20,7 @@ class Unsupported:
             self._kinds[f"{operator} (version {version})"] = errors.Fail
 
     def refuse(self) -> None:
-        """Raises if there are any, with the class that onnxruntime would come to first."""
+        """Raises if there are any, with the exception class that onnxruntime would raise."""
         for kind in errors.InvalidGraph, errors.Fail, errors.NotImplemented:
             if kind in self._kinds.values():
                 raise kind(f"The model uses operators that are not supported: {', '.join(sorted(self._kinds))}")

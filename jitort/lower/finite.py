@@ -14,7 +14,7 @@ from jitort.lower.tensor import Tensor, compute, folding, narrow_types
 
 
 def checked_finite(tensor: Tensor, name: str) -> Tensor:
-    """The same values. They are stored, so that all are checked, and before any later node's."""
+    """The same values, with a check on each. They are stored, so that all are checked before any later node runs."""
     dtype = tensor.type
     if not dtype.is_float or _is_finite_constant(tensor):
         return tensor
@@ -26,7 +26,7 @@ def checked_finite(tensor: Tensor, name: str) -> Tensor:
         return check(abs(rounded) < math.inf, value, failure)
 
     unfolded = compute(tensor.shape, element)
-    unfolded.is_constant = False  # Folding would raise out of turn, and without the node's name.
+    unfolded.is_constant = False  # Folding would raise while compiling, and without the node's name.
     result = unfolded.stored()
     result.declared = dtype
     return result

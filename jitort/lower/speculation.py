@@ -1,4 +1,4 @@
-"""An If without a branch: both sides are computed and one is kept, provided that the other can do no harm."""
+"""An If without a branch: both sides are computed and one is kept, provided that neither can fail or hang."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def either(condition: Tensor, then: Side, otherwise: Side, *, guards: Guards) ->
 
 @contextmanager
 def tentatively(guards: Guards) -> Iterator[None]:
-    """For lowering what may never run. An error becomes NeedsData, and an assertion only asks for other code."""
+    """For lowering what may never run. An error becomes NeedsData, and an assertion becomes a plain guard."""
     known = set(guards.facts)
     try:
         yield

@@ -57,7 +57,7 @@ class _Schedule:
         self.width = wide if fills else min(target.panel_width(self.query_count, FLOAT32), wide)
         self.tile = Tile(self.b, target, self.width, FLOAT32)
         self.lanes, self.features = self.tile.lanes, a.column.extent
-        self.padded = ceil_div(greatest(a.depth.extent, self.features), self.lanes) * self.lanes  # for one query's
+        self.padded = ceil_div(greatest(a.depth.extent, self.features), self.lanes) * self.lanes  # one query's length
         self.untransposed = _scratch(self.width * self.padded)
 
     def kernel(self) -> Kernel:
@@ -177,7 +177,7 @@ class _Schedule:
         return factors
 
     def prefetch(self, panel: Size, start: Size, key: Size) -> None:
-        """A line of a key and of a value of the next block, and of a query of the next task."""
+        """Prefetches a cache line of the next block's keys and values, and of the next task's queries."""
         a, is_last = self.a, start + _KEYS >= self.a.key.extent
         ahead = {var: as_index(where(is_last, self.next_batch[var], self.batch[var])) for var in a.batch}
         ahead[a.key] = as_index(where(is_last, 0, start + _KEYS)) + key

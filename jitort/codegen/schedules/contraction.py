@@ -53,7 +53,7 @@ class Schedule:
         if self.right.op == "load" and may_be_alone:
             self.streams = even_blocks(c.right.panel.extent, self.most_streams(target))
         self.most_panels = max(block_panels, self.streams)
-        self.panels = greatest(block_panels, self.streams * (2 - self.row_count))  # One row reads nothing twice.
+        self.panels = greatest(block_panels, self.streams * (2 - self.row_count))  # A single row reuses no panel.
         self.column_blocks = ceil_div(c.right.panel.extent, self.panels)
 
         # With several threads, there are some tasks for each, so that they finish together.
@@ -77,7 +77,7 @@ class Schedule:
         step = even_blocks(self.depth[0].extent, most_depth // inner, 1 if self.depth[1:] else UNROLL)
 
         # Nothing prefetches the first block, so blocks are small. Each reads the left operand again, so they span some
-        # columns, as far as a third of L2 allows: the next block and what streams by need room too.
+        # columns, as far as a third of L2 allows: the next block and the other operands must fit too.
         fitting = target.l2_bytes // (step * inner * self.width * itemsize)
         panels = min(max(fitting // 12, _LEAST_COLUMNS // self.width), fitting // 3)
         return step, even_blocks(self.c.right.panel.extent, panels)
@@ -98,7 +98,7 @@ class Schedule:
         for block in b.loop(self.depth_blocks, "block"):
             self.pass_over(block)
         volume = sizes.product(extents((*c.batch, c.column, *c.depth)))
-        return Kernel(task, b.block, 2 * volume * greatest(self.row_count, 4))  # Few rows wait for memory instead.
+        return Kernel(task, b.block, 2 * volume * greatest(self.row_count, 4))  # Under 4 rows, memory sets the time.
 
     def pass_over(self, block: Size) -> None:
         """All the task's rows and panels, for one block of the depth."""
@@ -192,7 +192,7 @@ class Schedule:
                 yield values | {first: values[first] + block * self.depth_step}
 
     def prefetcher(self, panel: Size, block: Size, tile: Size) -> Prefetch | None:
-        """For what takes this panel's place in the next block."""
+        """Prefetches the corresponding panel of the next block."""
         packed = self.packed
         if self.column_blocks * self.depth_blocks == 1 or packed is None or not isinstance(packed.subject.length, int):
             return None

@@ -13,9 +13,9 @@ from jitort.ir.loops import Buffer, Kernel
 from jitort.ir.sizes import Size
 from jitort.ir.target import CACHE_LINE, Target
 
-_FEW_ROWS = 2  # For more, widening once into scratch is cheaper than widening for each.
+_FEW_ROWS = 2  # For more rows, widening once into scratch is cheaper than widening for each.
 _EVEN_BYTES = 0x00FF00FF
-_BYTES_AHEAD = 2048  # What memory delivers while one request is under way, and some more.
+_BYTES_AHEAD = 2048  # The prefetch distance: a little more than memory delivers within its latency.
 
 
 def schedule_pairs(contraction: PairContraction, target: Target) -> Kernel:
@@ -148,7 +148,7 @@ class _Bytes(Schedule):
                     b.store(total, fma(at(c.term), at(c.scale), total))
 
     def prefetch(self, codes: Expr) -> None:
-        """For a later run, given the start of this one."""
+        """Prefetches the weights of a later run, given the start of this one."""
         load = next(part for part in walk(codes) if part.op == "load")
         run_bytes = sizes.fixed(self.c.depth[1].extent) * self.width * INT32.itemsize
         for ahead in range(_BYTES_AHEAD, _BYTES_AHEAD + run_bytes, CACHE_LINE):

@@ -5,7 +5,7 @@ far larger than anything in the output's own window, or is not finite, the outpu
 
 Magnitudes are compared by their bits, as int32: infinity and NaN are then just the largest. The input transform keeps
 the tile's largest, and that of a few *probes*: pixels of which every window holds one. If all probes are large enough,
-as they nearly always are, no window needs a look.
+as they nearly always are, no window needs checking.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ class OutlierCheck:
         self.line = {place: self._zeros() for place in self.probes[0]}
 
     def observe(self, values: Sequence[Expr]) -> None:
-        """Some channels of each pixel of the line."""
+        """Records the magnitudes in some channels of each pixel of the line."""
         magnitudes = [*map(_magnitude, values)]
         for place, peak in self.line.items():
             self.b.assign(peak, maximum(peak.value, magnitudes[place]))

@@ -1,4 +1,4 @@
-"""Has arithmetic ask for what a later, shorter step will touch. That step could not hide the journey itself."""
+"""Prefetches, during a long computation, the memory of a later step that is too short to hide the latency itself."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ from jitort.ir.loops import Buffer, Builder, Kernel
 from jitort.ir.sizes import Var
 from jitort.ir.target import Target
 
-_TASK_INSTRUCTIONS = 1 << 15  # Enough that finding its rows is a small part of a task.
+_TASK_INSTRUCTIONS = 1 << 15  # Enough work that computing a task's indices is a small part of it.
 _TRANSPOSITION = 12  # instructions for each vector
 
 

@@ -12,7 +12,7 @@ from jitort.ir.sizes import Size, Symbol, Var, least
 
 THREADS = Symbol("threads", low=1)  # It may shape the tasks, but never the order of a sum.
 WORK_OF_AN_INSTRUCTION = 3  # for one element, in the time of a product's floating-point operations
-_SHORTEST_RUN = 8  # that is worth a vector
+_SHORTEST_RUN = 8  # elements; a shorter run is not worth vectorising
 
 Values = dict[Var, Size]
 
@@ -70,7 +70,7 @@ def merge_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[
 
 
 def split_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[Var, ...], Values]:
-    """Cut in two each loop that an index divides into long runs, as behind a reshape. Gives what merging does."""
+    """Cut in two each loop that an index divides into long runs, as behind a reshape. Returns as `merge_loops` does."""
     indices = {index for expr in walk(*exprs) for index in expr.indices}
     loops: list[Var] = []
     values: Values = {}

@@ -1,4 +1,4 @@
-"""The register tile at the heart of every product: a few rows by a few vectors of sums."""
+"""The register tile that every product is computed with: a few rows by a few vectors of sums."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from jitort.ir.target import CACHE_LINE, Target
 
 UNROLL = 4
 _SUMS_IN_FLIGHT = 8  # Two multiply-adds start in each cycle, and take four.
-_MOST_STREAMS = 4  # of prefetches; more take the time of the arithmetic
+_MOST_STREAMS = 4  # of prefetches; more would slow the arithmetic
 
 Sums = list[list[Register]]  # by row, and then by vector
-Prefetch = Callable[[Size], None]  # is told how many steps of the depth are done
+Prefetch = Callable[[Size], None]  # takes the number of steps of the depth that are done
 
 
 class Tile:
@@ -43,7 +43,7 @@ class Tile:
             if isinstance(rest, int):
                 yield list(range(rest))
                 return
-            # Where a few rows are too many, the last is done again.
+            # If fewer rows remain than a small tile has, the last row is computed repeatedly.
             few, left = min(self.few, self.rows), count - row
             for step in b.loop(ceil_div(left, few)):
                 yield [named(b, least(step * few + offset, left - 1)) for offset in range(few)]
@@ -113,7 +113,7 @@ def finish(b: Builder, epilogue: Epilogue, values: Values, total: Expr) -> None:
 
 
 def _fused_multiply_add(value: Expr) -> Expr | None:
-    """Only where a sum is involved, whose last bits are open anyway. A model's other arithmetic stays as it is."""
+    """Fuses only where a sum is involved, whose rounding is unspecified anyway. Other arithmetic stays as it is."""
     if value.op == "add" and value.dtype.is_float:
         for product, addend in value.args, value.args[::-1]:
             if product.op == "mul" and any(part.op == "local" for part in walk(product)):

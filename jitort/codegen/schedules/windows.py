@@ -16,8 +16,8 @@ from jitort.ir.loops import Builder
 from jitort.ir.sizes import Size, Var, ceil_div, least
 
 TOGETHER = 8
-MOST_TAPS = 9  # that are unrolled
-_FEWEST = 4  # windows that are worth sliding
+MOST_TAPS = 9  # the largest window that is unrolled
+_FEWEST = 4  # the fewest windows that are worth reducing together
 
 
 def slides(nests: Sequence[Nest], var: Var) -> bool:

@@ -25,7 +25,7 @@ from jitort.ir.loops import Buffer, Builder, Kernel, loaded_as
 from jitort.ir.sizes import Shape, Size, Var, ceil_div, greatest, least
 from jitort.ir.target import CACHE_LINE, Target
 
-_SKEW = CACHE_LINE // 4  # Keeps the points' planes, whose sizes are often powers of two, out of each other's sets.
+_SKEW = CACHE_LINE // 4  # Padding between the points' planes, so that they do not compete for the same cache sets.
 
 
 def schedule_winograd(convolution: Winograd, target: Target) -> Kernel:
@@ -41,13 +41,13 @@ class _Schedule:
         else:
             self.tile = integer_tile(self.b, target, self.width, "dot_pairs")
         self.points = tuple(len(axis.into_points) for axis in w.spatial)
-        # With dilation, a tile takes every so-manyth position, and as many tiles interleave.
+        # With a dilation of d, a tile takes every d-th position, and d tiles interleave.
         counts = [ceil_div(a.output.extent, len(a.from_points) * a.dilation) * a.dilation for a in w.spatial]
         self.grid = (*extents(w.batch), *counts)
         self.channels, self.depth = sizes.fixed(w.channel.extent), sizes.fixed(w.depth.extent)
         point_bytes = 4 * math.prod(self.points)
 
-        # Inputs and sums of a block fit half of L2, unless fewer tiles would leave the weights' journey unpaid.
+        # Inputs and sums of a block fit half of L2, unless that leaves too few tiles to amortise loading the weights.
         self.panels = even_blocks(w.weights.panel.extent, 64 // self.width)
         fitting = target.l2_bytes // 2 // (point_bytes * (self.depth + self.panels * self.width))
         streams = point_bytes * self.depth * sizes.fixed(w.column.extent) > target.l2_bytes // 4
@@ -206,7 +206,7 @@ class _Schedule:
         return lambda column: Rewriter({self.w.weights.offset: column})(weights)
 
     def prefetcher(self, weights: Expr, tile: Size, tiles: Size) -> Callable[[Size], None]:
-        """For the same panel at the next point."""
+        """Prefetches the same panel of weights for the next point."""
         following = Rewriter({self.w.depth: self.depth, self.w.weights.offset: 0})(weights)
         return self.tile.prefetcher(weights.subject, following.indices[0], self.depth, tile, tiles)
 
@@ -234,7 +234,7 @@ def _within(axis: WinogradAxis, start: Size) -> Size:
 
 
 def _times(matrix: Matrix, values: Sequence[Expr]) -> Iterator[Expr]:
-    """The points come in pairs of opposite sign, so rows share their even and odd halves, or columns their sums."""
+    """The matrix times the values. Points come in pairs of opposite sign, so rows or columns share partial sums."""
     if len(matrix) < len(values):
         pairs = [j for j in range(1, len(values) - 2, 2) if all(abs(row[j]) == abs(row[j + 1]) for row in matrix)]
         for power, row in enumerate(matrix):

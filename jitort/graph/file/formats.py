@@ -7,7 +7,7 @@ import os
 from jitort.ir.errors import InvalidArgument
 
 _OWN_SUFFIXES = {"ONNX": (".onnx", ".pb"), "NPZ": (".npz", ".zip"), "HTML": (".html", ".htm")}
-# Any other ending, such as .tmp, .bin or .v2, promises no format.
+# Any other ending, such as .tmp, .bin or .v2, implies no format.
 _OTHER_SUFFIXES = (
     ".ort .onnxtxt .onnxtext .onnxjson .textproto .txtpb .pbtxt .prototxt .tflite .gguf .mlmodel .engine .keras "
     ".pt .pth .ckpt .safetensors .npy .pkl .pickle .joblib .h5 .hdf5 .mat .nc .parquet .arrow .feather .sqlite "

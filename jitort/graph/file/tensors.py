@@ -47,7 +47,7 @@ def replacement_for(tensor: TensorProto | SparseTensorProto, name: str, array: n
 class TensorReader:
     def __init__(self, data: TensorData) -> None:
         self._data = data
-        # A function's constants come by once for each call. Holding the proto keeps its id from being reused.
+        # A function's constants are read once for each call. Holding the proto keeps its id from being reused.
         self._known: dict[int, tuple[object, Weight]] = {}
 
     def read(self, tensor: TensorProto | SparseTensorProto, name: str) -> Weight:

@@ -9,7 +9,7 @@ _LARGE = 1 << 12  # bytes
 _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}  # by wire type
 
-# The ways from a model to its initializers and Constant nodes: for each message, what its numbered fields are.
+# The paths from a model to its initializers and Constant nodes: for each message, what its numbered fields are.
 _FIELDS = {
     "model": {7: "graph"},
     "graph": {1: "node", 5: "tensor"},
@@ -44,7 +44,7 @@ def set_aside_tensors(model: memoryview) -> tuple[bytes, dict[bytes, memoryview]
 
 
 def _large_fields(message: memoryview, last: int) -> Iterator[tuple[int, int, int, int]]:
-    """Each one's number, where its length is written, and where its content starts and ends.
+    """Each large field's number, where its length is written, and where its content starts and ends.
 
     Writers put fields in order, so the search ends past number `last`. A forest's lists hold millions of small ones.
     """

@@ -21,7 +21,7 @@ from jitort.lower.tensor import Tensor, broadcast_shapes, reduction, variables
 Operand = Callable[[Shape, Shape], Expr]
 
 _TILED_TYPES = FLOAT32, FLOAT64, INT32
-# Each looks at how the operands were made, and offers a better way to the same sum, or None.
+# Each looks at how the operands were made, and returns a faster tensor for the same sum, or None.
 _SHORTCUTS: tuple[Callable[[Sum, Target], Tensor | None], ...] = (
     as_attention,
     as_lookup,

@@ -39,7 +39,7 @@ def word_of(parts: list[Expr]) -> Expr:
 
 
 class _WordProduct(Tiled):
-    """`left` is a read that has room for whole words. `right` is of the same width, and is packed here."""
+    """`left` is a read whose memory is padded to whole words. `right` is of the same width, and is packed here."""
 
     def __init__(self, total: Sum, left: Expr, right: Expr, width: int, kind: Callable[..., fused.Fused]) -> None:
         *outer, k = total.depth
@@ -65,19 +65,19 @@ class _WordProduct(Tiled):
 
 @dataclass(frozen=True)
 class _Bytes:
-    """A count as `code - zero`."""
+    """An integer operand as `code - zero`: a byte and its zero point."""
 
     code: Expr
     zero: Expr
 
 
 def _as_bytes(count: Expr, dtype: DType) -> _Bytes | None:
-    """With codes of the given type, and a zero point that such a code can hold."""
+    """The operand as codes of the given type, and a zero point that such a code can hold."""
 
     def code_of(value: Expr) -> Expr | None:
         return value.args[0] if value.op == "cast" and value.args[0].dtype in (INT8, UINT8) else None
 
-    if count.op == "when":  # Padding is a count of nothing, which is the zero point's own code.
+    if count.op == "when":  # Padding has the value 0, whose code is the zero point.
         inner = _as_bytes(count.args[1], dtype)
         if inner is None or inner.zero.free:
             return None
@@ -162,7 +162,7 @@ def _can_run_along(read: Expr, k: Var) -> bool:
 
 
 def _keep_codes(padded: Expr) -> None:
-    """Codes that were computed within a padded copy could not be the epilogue of the product that they come from."""
+    """Stores the codes. Inlined into a padded copy, they could not be the epilogue of the product that makes them."""
     for part in walk(padded):
         if part.op == "read" and isinstance(part.subject, Computed) and not part.subject.is_constant:
             part.subject.pinned = True

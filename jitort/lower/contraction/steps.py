@@ -62,7 +62,7 @@ def steps_of(value: Expr, fuel: int = _DEEPEST) -> Steps | None:
 
 @dataclass(frozen=True)
 class IntegerSum:
-    """A sum of products whose operands fit in int16, once dequantised floats have shed their scales."""
+    """A sum of products whose operands fit in int16, once the scales of dequantised floats are factored out."""
 
     total: Sum
     left: Steps

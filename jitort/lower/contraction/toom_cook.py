@@ -21,7 +21,7 @@ class Transform(NamedTuple):
     divisor: int = 1
 
     def in_integers(self) -> Transform:
-        """For whole points. Powers of two move to the outputs, where they are shifts, and keep the weights small."""
+        """In integers, for whole points. Powers of two move to the outputs as shifts, which keeps the weights small."""
         divisor = math.lcm(*[entry.denominator for entry in self.weights.flat])
         whole = self.weights * divisor
         twos = np.array([(common := math.gcd(*map(int, row))) & -common for row in whole], object)

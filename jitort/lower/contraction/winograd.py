@@ -29,7 +29,7 @@ from jitort.lower.tensor.windows import Window
 _MOST_POINTS = {1: 8, 2: 6}  # along an axis, by the number of axes: rounding errors multiply
 _MOST_WHOLE_POINTS = 6
 _TRANSFORM_PRICE = 3  # instructions for each point of each axis, in multiply-adds
-_WEIGHT_PRICE = 16  # tiles that must use a weight before its journey from memory is hidden
+_WEIGHT_PRICE = 16  # tiles that must use a weight to hide the time of loading it
 _PART = 1 << 12  # filters times channels that are transformed at a time, within L2
 _LARGEST_WEIGHT = 2.0**24
 _LEAST_GAIN = 1.2
@@ -97,12 +97,12 @@ def as_winograd(x: Tensor, w: Tensor, window: Window, target: Target) -> Tensor 
 
 
 def _is_moderate(weights: np.ndarray) -> bool:
-    """Whether they are finite, and small enough for the products at the points not to overflow."""
+    """Whether the weights are finite, and small enough for the products at the points not to overflow."""
     return bool(max(weights.max(), -weights.min()) < _LARGEST_WEIGHT)
 
 
 def _in_integers(counts: IntegerSum, image: Shape, weight: Shape, window: Window, target: Target) -> Tensor | None:
-    """Sums wrap around on the way, which does no harm if the result fits."""
+    """The convolution in exact integers. Intermediate sums may wrap around, which does no harm if the result fits."""
     left, right = counts.left, counts.right
     x, w = tensor_of(left.count.cast(INT16), image), tensor_of(right.count.cast(INT16), weight)
     if w.shape[1] % 2 != 0 or (left.scale is not None and not left.scale.free.isdisjoint(image[2:])):
@@ -168,7 +168,7 @@ def _transformed(w: Tensor, matrices: list[np.ndarray]) -> Tensor:
 
 
 def _multiplied(matrix: np.ndarray, array: np.ndarray, axis: int) -> np.ndarray:
-    """Term by term, since a BLAS orders and fuses the operations differently on each processor."""
+    """A matrix product, term by term, since a BLAS orders and fuses the operations differently on each processor."""
     slices = np.moveaxis(array, axis, 0)
     result = np.zeros((len(matrix), *slices.shape[1:]), np.float32)
     for total, row in zip(result, matrix.astype(np.float32)):

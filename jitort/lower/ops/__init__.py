@@ -1,4 +1,4 @@
-"""What each operator means, a file to a family."""
+"""What each operator means, with one file for each family of operators."""
 
 import pkgutil
 from functools import cache

@@ -27,7 +27,7 @@ Results = dict[Tensor, tuple[str, DType]]
 
 @dataclass(frozen=True)
 class Contents:
-    """What a buffer holds, for people."""
+    """What a buffer holds, for reports."""
 
     node: str
     shape: Shape

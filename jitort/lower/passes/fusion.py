@@ -251,7 +251,7 @@ def _comes_from_reduction(tensor: Tensor, steps: int = 8) -> bool:
 
 
 def _is_padding(value: Expr) -> bool:
-    """With channels last, reading through it costs less than a padded copy. A feed has its channels first."""
+    """Whether it pads a tensor that is not a feed. With channels last, inlining that costs less than a copy."""
     is_border = value.op == "when" and [side.op for side in value.args[1:]] == ["read", "const"]
     return is_border and not isinstance(value.args[1].subject, Input)
 
@@ -271,7 +271,7 @@ def _divides_loop(index: Size) -> bool:
 
 
 def _invert(index: Shape, axes: Shape, shape: Shape, unknowns: tuple[Var, ...]) -> dict[Var, Size] | None:
-    """Solve `index == axes` for the unknowns, if that pairs the points of both spaces off."""
+    """Solve `index == axes` for the unknowns, if the mapping between them is one to one."""
     by_axis = zip(index, axes, shape)
     flattened = [(sizes.flatten(index, shape), sizes.flatten(axes, shape), sizes.product(shape))]
     for equations in by_axis, flattened:

@@ -58,6 +58,6 @@ def _with_values(kernel: Fused, rewrite: Callable[[Expr], Expr]) -> Fused:
 
 
 def _argument(number: Expr) -> Expr:
-    """A symbol's name is the formula for its value, which here is the number's bits."""
+    """The number as a kernel's argument: a symbol whose name, the formula for its value, is the number's bits."""
     bits = np.array(number.subject, number.dtype.numpy).view(np.uint32)
     return as_expr(Symbol(str(bits))).cast(INT32).bitcast(number.dtype)

@@ -192,7 +192,7 @@ class Input(Tensor):
 
 
 class Constant(Tensor):
-    """Known values. Neither they nor their digest are computed until somebody asks."""
+    """Known values. They and their digest are computed on first use."""
 
     is_constant = True
 
@@ -227,7 +227,7 @@ class Computed(Tensor):
         self.over = variables(reduced)
         self.combiner = combiner if self.over else ""
         self.pinned = pinned
-        self.destination: Expr | None = None  # an element of a buffer that somebody else owns
+        self.destination: Expr | None = None  # where to store it, in another tensor's buffer
         parts = list(walk(self.body))
         super().__init__(shape, self.body.dtype, [part.subject for part in parts if part.op == "read"])
         outer = {atom for atom in self.body.free if not isinstance(atom, Data)} - {*self.axes, *self.over}
@@ -241,7 +241,7 @@ class Computed(Tensor):
 
     @cached_property
     def is_view(self) -> bool:
-        """Bytes of the other signedness count too, so that each reader can take the kind that suits it."""
+        """Whether it only re-indexes its source. Flipping a byte's signedness counts, so each reader picks its own."""
         source = self.body.args[0] if self.body.op == "flip" else self.body
         if self.pinned or self.over or source.op not in ("read", "const", "index"):
             return False

@@ -84,7 +84,7 @@ _REDUCTIONS: dict[str, Any] = {
 
 
 def worth_folding(tensor: Tensor) -> bool:
-    """Whether to keep the values rather than compute them in each run: not if they dwarf what they come from."""
+    """Whether to keep the values rather than compute them in each run: not if far larger than their sources."""
     if not tensor.is_constant or not isinstance(tensor, Computed):
         return tensor.is_constant
     is_compact = tensor.pinned or _work(tensor) <= max(8 * sum(map(_work, tensor.sources)), _ALWAYS_FOLDED)
@@ -92,7 +92,7 @@ def worth_folding(tensor: Tensor) -> bool:
 
 
 def _is_within_limits(tensor: Tensor) -> bool:
-    """Whether every step towards it is. A few bytes of a file can describe a constant of any size."""
+    """Whether every step of folding it is small enough. A few bytes of a file can describe a constant of any size."""
     for each in ancestors([tensor], _largest_steps):
         if each not in _largest_steps:
             _largest_steps[each] = max([_work(each), *[_largest_steps[source] for source in each.sources]])
@@ -162,7 +162,7 @@ class _Evaluation:
         self.variables, self.values = variables, values
         self.extents = [sizes.fixed(var.extent) for var in self.variables]
         self.done: dict[Expr, np.ndarray] = {}
-        self.active: Any = True  # where the enclosing `when`s lead here
+        self.active: Any = True  # the mask of indices at which the enclosing `when`s hold
 
     def result(self, tensor: Computed) -> np.ndarray:
         empty = np.zeros((), tensor.dtype.numpy)

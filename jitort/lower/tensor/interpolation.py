@@ -51,7 +51,7 @@ class Taps:
         return cls(whole(floor(positions)) + offsets, kind.weight(distances * narrowing))
 
     def without_unweighted(self) -> Taps:
-        """A neighbour that weighs nothing moves out of range. It is then not read, for it might be infinite."""
+        """Moves each neighbour of weight 0 out of range. It is then not read, since it might be infinite."""
         return Taps(where(self.weights.eq(0), -1, self.places), self.weights)
 
     def stored(self) -> Taps:

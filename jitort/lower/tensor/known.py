@@ -37,7 +37,7 @@ class NeedsData(Exception):
 
 
 def unknowable(position: int) -> Size:
-    """How to peek at an input whose elements may decide no shape."""
+    """The `peek` of an input whose elements must not decide a shape. It raises NeedsData."""
     raise NeedsData
 
 

@@ -13,7 +13,7 @@ from jitort.lower.tensor import Tensor
 from jitort.lower.tensor.views import padded
 
 _SAME = "SAME_UPPER", "SAME_LOWER"
-_FEW_TAPS = 16  # Their number is better known than least.
+_FEW_TAPS = 16  # A window of so few taps is not trimmed: a fixed count is worth more than the smallest.
 
 
 @dataclass(frozen=True)

@@ -137,7 +137,7 @@ class _Search:
         try:
             run = open_model(self._verdict.against, piece.model.SerializeToString(), setup)
             return dict(zip(piece.outputs, run(piece.feed)))
-        except Exception as error:  # The peers have no common base for theirs.
+        except Exception as error:  # The peers' exceptions have no common base class.
             raise _PeerFailure(reason(error)) from None
 
     def _ours(self, piece: Piece, fuse: bool = True) -> Values:
@@ -166,7 +166,7 @@ class _Search:
         return finding
 
     def _fused(self, outputs: Values) -> Finding | None:
-        """Each bisection keeps a run that is known to be wrong, so it ends on one even if wrongness comes and goes."""
+        """Bisects for nodes that are wrong when fused. Each step keeps a failing run, so the last one fails too."""
         nodes, count = self._nodes, len(self._nodes)
         found = {(0, count): self._first(nodes, outputs, self._unfused, "fused")}
         with _progress("bisecting", 2 * count.bit_length()) as bar:
@@ -192,7 +192,7 @@ class _Search:
         return ancestors([*folded, *self._nodes[start:end]], wanted)
 
     def _alive_after(self, end: int) -> list[str]:
-        """What the first nodes hand on. Asking for no more leaves them free to fuse."""
+        """The values of the first nodes that are needed later. Asking for no others leaves those nodes free to fuse."""
         read = {*self._whole.outputs, *(name for node in self._nodes[end:] for name in needs(node))}
         last = results(self._nodes[end - 1])
         handed = [name for name in _results(self._nodes[:end]) if name in read]

@@ -110,7 +110,7 @@ def ancestors(nodes: Sequence[NodeProto], wanted: Iterable[str]) -> list[NodePro
 
 
 def _in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
-    """Each after those that it reads, and otherwise as in the file."""
+    """The nodes, each after those that it reads, and otherwise as in the file."""
     made = {name for node in nodes for name in results(node)}
     awaited = [made.intersection(needs(node)) for node in nodes]
     readers = defaultdict(list)

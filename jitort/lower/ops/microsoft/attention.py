@@ -148,7 +148,7 @@ def _unpadded(mask: Tensor, batch: Size, queries: Size, keys: Size) -> Tensor:
         return (mask > 0).broadcast_to((batch, queries, keys)).unsqueeze(1)
     if mask.rank != 1:
         raise errors.NotImplemented(f"a padding mask of rank {mask.rank} is not supported")
-    has_starts = not equal(mask.size, batch) and not equal(mask.size, 3 * batch + 2)  # The latter's rest is for GPUs.
+    has_starts = not equal(mask.size, batch) and not equal(mask.size, 3 * batch + 2)  # The extras are for GPUs.
     if has_starts:
         require_shape(mask, "the mask of ends and starts", 2 * batch)
 

@@ -1,4 +1,4 @@
-"""Activations and products that onnxruntime joins with their neighbours. Here they come apart, and fusion decides."""
+"""Activations and products that onnxruntime joins with their neighbours. They are lowered as their separate parts."""
 
 from __future__ import annotations
 

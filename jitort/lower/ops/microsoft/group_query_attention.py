@@ -133,7 +133,7 @@ def _heads(q: Tensor, k: Tensor | None, v: Tensor | None, heads: int, kv_heads: 
 
 
 def _starts(ends: Tensor, query_lengths: Tensor | None, length: Size, cached: Size, total: Size) -> Tensor:
-    """How many tokens the cache holds for each batch entry. A first prompt may be padded, and then it is none."""
+    """How many tokens the cache holds for each batch entry. It holds none at a first, padded prompt."""
     starts = maximum(ends - length, 0) if query_lengths is None else ends - query_lengths.as_type(INT64)
     failure = KernelError("seqlens_k does not fit the cache and total_sequence_length")
 

@@ -20,7 +20,7 @@ _EPSILON = 1e-12
 def simplified_layer_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> list[Tensor]:
-    """It is in the standard's domain, and in none of its operator sets."""
+    """onnxruntime puts this operator in the standard's domain, though no opset defines it."""
     x = stashed(x, stash_type)
     return [rms_normalization(x, scale, axis=axis, epsilon=epsilon), inverse_rms(x, axis, epsilon).as_type(FLOAT32)]
 

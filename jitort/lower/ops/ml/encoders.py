@@ -54,7 +54,7 @@ def label_encoder(
 ) -> Tensor:
     keys, values = _only_list("keys", lists), _only_list("values", lists)
     default = {"f": default_float, "O": default_string}.get(values.dtype.kind, default_int64)
-    if site.node.version < 4:  # Only then does the last of equal keys count.
+    if site.node.version < 4:  # Before version 4 the first of equal keys counts, and since then the last.
         keys, values = keys[::-1], values[::-1]
     return _mapped(site, x, keys, values, default if default_tensor is None else default_tensor.item())
 

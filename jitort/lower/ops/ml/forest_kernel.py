@@ -128,7 +128,7 @@ class _Leaves:
 
 
 def _block_rows(target: Target, forest: PackedTrees) -> int:
-    """Enough rows to repay loading a group, and few enough that their keys stay in cache beside it."""
+    """Enough rows to amortise loading a group, and few enough that their keys stay in cache beside it."""
     row_bytes = (len(forest.features) + 1) * forest.words.itemsize
     budget = target.l1_bytes // 2 if forest.words.nbytes <= target.l2_bytes else target.l2_bytes // 4
     return min(max(budget // row_bytes, 16), _MOST_BLOCK_ROWS)

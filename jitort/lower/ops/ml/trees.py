@@ -68,7 +68,7 @@ def tree_ensemble_classifier(
     trees, votes = _named_trees(lists, x, "class", len(classlabels_int64s or classlabels_strings))
     base = _floats(lists, "base_values", x)
 
-    # With two classes and votes for only one, the sum speaks for the second: a probability, unless it can be negative.
+    # With two classes and votes for only one, the sum is the second's score: a probability, unless it can be negative.
     voted = np.unique(votes.targets).tolist() if votes.target_count == 2 else None
     is_probability = bool((votes.weights >= 0).all())
     threshold = 0.5 if is_probability else 0.0

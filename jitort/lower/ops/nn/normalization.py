@@ -20,14 +20,14 @@ _EPSILON = 9.999999747378752e-06  # 1e-5 as a float32, which attributes are
 
 
 def _moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, the deviations from it, and the variance. Two passes, since a large mean would swamp one."""
+    """The mean, the deviations from it, and the variance. Two passes, since one loses precision to a large mean."""
     mean = x.mean(axes, keepdims=True)
     deviation = x - mean
     return mean, deviation, (deviation * deviation).mean(axes, keepdims=True)
 
 
 def stashed(x: Tensor, stash_type: int) -> Tensor:
-    """In the precision that its moments are to have. None is lower than that of `x` itself."""
+    """`x` in the precision that its mean and variance are computed in, which is never lower than its own."""
     return x.as_type(FLOAT64) if numeric_type(stash_type) is FLOAT64 else x
 
 

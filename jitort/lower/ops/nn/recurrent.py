@@ -249,7 +249,7 @@ def _times(site: Site, rows: Tensor, weights: Tensor) -> Tensor:
 
 
 def _activation(name: str, parameters: Sequence[Iterator[float]]) -> Activation:
-    """Each activation takes from the alphas and the betas only if it needs one."""
+    """The named activation. It consumes the next alpha and beta only if it has such a parameter."""
     if name.lower() not in _ACTIVATIONS:
         raise InvalidGraph(f"there is no activation {name!r}")
     function, defaults = _ACTIVATIONS[name.lower()]

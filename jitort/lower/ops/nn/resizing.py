@@ -1,4 +1,4 @@
-"""Resize and Upsample, one axis at a time. Positions have onnxruntime's precision, so that ties fall alike."""
+"""Resize and Upsample, one axis at a time. Positions have onnxruntime's precision, so ties round the same way."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ def grid_sample(
     def taps_along(axis: int, extent: Size) -> Taps:
         unit = grid.pick(-1, len(extents) - 1 - axis) + 1
         positions = unit / 2 * (extent - 1) if align_corners else (unit * extent - 1) / 2
-        if padding_mode == "reflection":  # Infinity has no mirror image. As in onnxruntime, the first pixel stands in.
+        if padding_mode == "reflection":  # Infinity cannot be reflected. As in onnxruntime, it takes the first pixel.
             positions = where(abs(positions) < FAR, positions, 0)
         if kind is None:
             taps = Taps(whole(rint(positions)).unsqueeze(-1), full((*positions.shape, 1), 1, grid.dtype))
@@ -60,7 +60,7 @@ def _brought_inside(places: Tensor, extent: Size, padding_mode: str, align_corne
     if padding_mode == "border":
         return clamp(places, 0, extent - 1)
     period = sizes.greatest(2 * (extent - 1 if align_corners else extent), 1)
-    repeated = 0 if align_corners else 1  # A mirror on the outer edge of a pixel shows that pixel again.
+    repeated = 0 if align_corners else 1  # Reflecting about a pixel's outer edge repeats that pixel.
     phase = apply("rem", where(places < 0, -places - repeated, places), period)
     return minimum(phase, period - repeated - phase)
 

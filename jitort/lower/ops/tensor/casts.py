@@ -17,7 +17,7 @@ def _type_with_code(code: int) -> DType:
 
 
 def numeric_type(code: int) -> DType:
-    """For a result that is computed. A number is no string until Cast has spelled it out."""
+    """The element type of a computed result. Strings are refused, since only Cast turns numbers into text."""
     if code not in dtypes.BY_CODE or code == STRING.code:
         raise InvalidGraph(f"{code} is not the code of a numeric type")
     return dtypes.BY_CODE[code]

@@ -1,4 +1,4 @@
-"""Operators that read where their data says."""
+"""Operators that read at indices which are given as a tensor."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 
 def require_within(x: Tensor, indices: Tensor, axis: int) -> None:
-    """Off the axis, an index stands for its own position, which `x` must have too."""
+    """Requires that `x` is at least as large as the indices along every other axis."""
     message = "indices of shape {} do not fit data of shape {}", indices.shape, x.shape
     require(indices.rank == x.rank, *message, error=InvalidArgument)
     for other in range(x.rank):

@@ -1,4 +1,4 @@
-"""Operators that write where their data says."""
+"""Operators that write at indices which are given as a tensor."""
 
 from __future__ import annotations
 

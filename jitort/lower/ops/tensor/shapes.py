@@ -1,4 +1,4 @@
-"""Operators that only tell shapes, or look at the same elements in another way."""
+"""Operators that return a shape, or a view of their input."""
 
 from __future__ import annotations
 
