@@ -22,6 +22,7 @@ def cache_dir(monkeypatch):
 
 def pytest_addoption(parser):
     parser.addoption("--guard-pages", action="store_true", help="put unreadable pages around every buffer")
+    parser.addoption("--renew-listings", action="store_true", help="rewrite the listings in docs/architecture.md")
 
 
 @pytest.fixture(autouse=True)
