@@ -1,6 +1,7 @@
 """Each part of the package imports only what the architecture allows it."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -89,3 +90,14 @@ def test_no_other_engine_does_the_work():
     """Only `tools/engines.py` loads other engines, by the name that a user gives for a comparison."""
     foreign = "onnxruntime", "openvino", "torch", "scipy", "onnx.reference"
     assert not [(path, name) for path in ROOT.rglob("*.py") for name in imported(path) if name.startswith(foreign)]
+
+
+def test_only_the_system_layer_knows_the_platform():
+    """The code generator takes its calling convention from LLVM's own name for the host."""
+    marks = re.compile(
+        r"\b(sys\.(platform|abiflags)|(import|from) (platform|resource|fcntl|msvcrt)|(C|Py|Win)DLL|hasattr\((os|sys),"
+        r"|os\.(name|uname|p(read|write)v?|gete?uid|fork|register_at_fork|sched_\w+|O_NONBLOCK|O_BINARY)"
+        r"|SYSTEM (==|!=|in))(?!\w)|[\"']/(proc|sys|dev)/"
+    )
+    outside = [path for module, path in MODULES.items() if not is_within(module, "runtime.system")]
+    assert not [(path, found[0]) for path in outside for found in marks.finditer(path.read_text(encoding="utf-8"))]

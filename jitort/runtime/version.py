@@ -8,8 +8,8 @@ def get_version_string() -> str:
 
 
 def get_build_info() -> str:
-    from llvmlite.binding import llvm_version_info
+    from importlib.metadata import version
 
     from jitort.runtime.system.processor import choose_target
 
-    return f"jitort {__version__}, LLVM {'.'.join(map(str, llvm_version_info))}, target {choose_target().name}"
+    return f"jitort {__version__}, llvmlite {version('llvmlite')}, target {choose_target().name}"

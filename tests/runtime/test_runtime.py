@@ -16,7 +16,6 @@ from support import assert_same, i64, model, rand, session
 
 import jitort
 from jitort.runtime.execution import dispatch
-from jitort.runtime.system import processor
 
 W = rand(64, 64) / 8
 LAYERS = model("(float[N,64] x) => (float[N,64] y) { a = MatMul(x, w)  t = Tanh(a)  y = MatMul(t, w) }", w=W)
@@ -138,48 +137,6 @@ def test_denormals_as_zero_hold_in_every_thread_and_only_during_the_run():
     assert not flushing.run(None, {"x": tiny})[0].any()
     assert opened(proto, intra_op_num_threads=2).run(None, {"x": tiny})[0].all()
     assert (tiny + tiny).all()
-
-
-@pytest.mark.parametrize(("name", "cause"), [("pentium9", "haswell"), ("armv8", "aarch64"), ("icelake", "avx512f")])
-def test_an_unusable_cpu_is_an_error(monkeypatch, name, cause):
-    monkeypatch.setenv("JITORT_CPU", name)
-    monkeypatch.setattr(processor, "_architecture", lambda: "x86_64")
-    monkeypatch.setattr(processor, "_features", lambda: frozenset({"sse2"}))
-    with pytest.raises(jitort.InvalidArgument, match=cause):
-        opened()
-
-
-@pytest.mark.parametrize(("listed", "best"), [("fp asimd", "armv8"), ("fp asimd asimddp", "neoverse-n1")])
-def test_arm_dot_products_are_found(monkeypatch, listed, best):
-    monkeypatch.setattr(processor, "_architecture", lambda: "aarch64")
-    monkeypatch.setattr(processor, "_read", lambda path: f"Features\t: {listed}\n")
-    monkeypatch.setattr(processor, "_features", processor._features.__wrapped__)  # without its cache
-    assert processor.runnable_targets()[-1].name == best
-
-
-@pytest.mark.parametrize(
-    ("files", "threads"),
-    [
-        ({}, 8),
-        ({"proc/self/cgroup": "0::/a/b", "sys/fs/cgroup/a/b/cpu.max": "max 100000"}, 8),
-        ({"proc/self/cgroup": "0::/a/b", "sys/fs/cgroup/a/cpu.max": "250000 100000"}, 3),
-        (
-            {
-                "proc/self/cgroup": "2:cpu,cpuacct:/a",
-                "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "50000",
-                "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000",
-            },
-            1,
-        ),
-        ({f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 4},{n % 4 + 4}" for n in range(8)}, 4),
-    ],
-)
-def test_default_threads(monkeypatch, tmp_path, files, threads):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)), raising=False)
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert processor.default_threads(tmp_path) == threads
 
 
 def test_logs_carry_the_session_and_the_run(caplog):

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedIOBase, FileIO
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
+from jitort.runtime.system.files import is_in_use, open_without_waiting, others_may_write
 from jitort.runtime.system.mapping import map_file
 
 KINDS = "models", "stages", "kernels", "weights", "sources"
@@ -30,11 +31,11 @@ class Listed(NamedTuple):
     path: str
 
 
-def read_chunks(descriptor: int, size: int) -> Iterator[memoryview]:
-    """Up to `size` bytes. Each chunk overwrites the one before."""
+def read_chunks(file: FileIO | BufferedIOBase, size: int) -> Iterator[memoryview]:
+    """Up to `size` bytes from the start. Each chunk overwrites the one before."""
     buffer = memoryview(bytearray(min(size, _CHUNK_BYTES)))
-    position = 0
-    while position < size and (count := os.preadv(descriptor, [buffer[: size - position]], position)):
+    position = file.seek(0)
+    while position < size and (count := file.readinto(buffer[: size - position])):
         yield buffer[:count]
         position += count
 
@@ -45,16 +46,16 @@ class Folder:
         self.failure: OSError | None = None  # of the last write that failed
 
     def read(self, name: str) -> bytes | None:
-        with suppress(OSError), self._opened(name) as (descriptor, size):
-            content = os.pread(descriptor, size, 0)
-            if _is_sound(name, [content], descriptor, size):
+        with suppress(OSError), self._opened(name) as (file, size):
+            content = file.read(size)
+            if _is_sound(name, [content], file):
                 return content
         return None
 
     def map(self, name: str, verify: bool = True) -> np.ndarray | None:
-        with suppress(OSError), self._opened(name) as (descriptor, size):
-            if not verify or _is_sound(name, read_chunks(descriptor, size), descriptor, size):
-                return map_file(descriptor, size + _CHECKSUM_BYTES)[:size]
+        with suppress(OSError), self._opened(name) as (file, size):
+            if not verify or _is_sound(name, read_chunks(file, size), file):
+                return map_file(file.fileno(), size + _CHECKSUM_BYTES)[:size]
         return None
 
     def names(self, group: str) -> list[str]:
@@ -72,13 +73,14 @@ class Folder:
         temporary = f"{self.path}/{name}.{os.urandom(8).hex()}.tmp"
         try:
             self._make_parents(name)
-            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            with open(temporary, "xb", opener=_open_private) as file:
                 checksum = xxhash.xxh3_128(name.encode())
                 for chunk in chunks:
                     checksum.update(chunk)
                     file.write(chunk)
                 file.write(checksum.digest())
-            os.replace(temporary, f"{self.path}/{name}")
+            if not _unless_in_use(os.replace, temporary, f"{self.path}/{name}"):
+                return False
             if self._charge(_blocks(size + _CHECKSUM_BYTES)) > self.limit:
                 self.trim(self.limit - self.limit // 8)  # With a margin, as it takes a look at every entry.
         except OSError as error:
@@ -101,13 +103,15 @@ class Folder:
         return sorted(found)
 
     def trim(self, most_bytes: int) -> None:
+        """Entries stay if the system will not delete them while they are in use."""
         entries = self.entries()
         blocks = sum(_blocks(entry.size) for entry in entries)
         for entry in entries:
             if blocks * _BLOCK_BYTES <= most_bytes:
                 break
             with suppress(FileNotFoundError):
-                os.unlink(entry.path)
+                if not _unless_in_use(os.unlink, entry.path):
+                    continue
             blocks -= _blocks(entry.size)
             if entry.kind == "stages":
                 with suppress(OSError):  # Only an empty group goes.
@@ -117,7 +121,7 @@ class Folder:
 
     def _charge(self, blocks: int) -> int:
         """Add to the ledger, and return the bytes in use."""
-        with open(os.open(f"{self.path}/{_LEDGER}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab", 0) as ledger:
+        with open(f"{self.path}/{_LEDGER}", "ab", 0, opener=_open_private) as ledger:
             ledger.write(bytes(blocks))
             return ledger.tell() * _BLOCK_BYTES
 
@@ -128,27 +132,39 @@ class Folder:
                 os.makedirs(os.path.join(self.path, *parts[:depth]), 0o700, exist_ok=True)
 
     @contextmanager
-    def _opened(self, name: str) -> Iterator[tuple[int, int]]:
-        """The entry's descriptor, and the size of its content."""
-        descriptor = os.open(f"{self.path}/{name}", os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            status = os.fstat(descriptor)
-            if status.st_uid not in (0, os.geteuid()) or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+    def _opened(self, name: str) -> Iterator[tuple[FileIO, int]]:
+        """The entry's file, and the size of its content."""
+        with open_without_waiting(path := f"{self.path}/{name}") as file:
+            status = os.fstat(file.fileno())
+            if others_may_write(status):
                 raise PermissionError("Entries hold code, and another user could have written this one")
             if status.st_size < _CHECKSUM_BYTES:
                 raise OSError("The entry is cut short")
             with suppress(OSError):  # The folder is read-only.
-                os.utime(descriptor)
-            yield descriptor, status.st_size - _CHECKSUM_BYTES
-        finally:
-            os.close(descriptor)
+                os.utime(path)
+            yield file, status.st_size - _CHECKSUM_BYTES
 
 
-def _is_sound(name: str, chunks: Iterable[bytes | memoryview], descriptor: int, size: int) -> bool:
+def _open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _unless_in_use(change: Callable[..., None], *paths: str) -> bool:
+    try:
+        change(*paths)
+    except OSError as error:
+        if is_in_use(error):
+            return False
+        raise
+    return True
+
+
+def _is_sound(name: str, chunks: Iterable[bytes | memoryview], file: FileIO) -> bool:
+    """The checksum is what follows the chunks in the file."""
     checksum = xxhash.xxh3_128(name.encode())
     for chunk in chunks:
         checksum.update(chunk)
-    return checksum.digest() == os.pread(descriptor, _CHECKSUM_BYTES, size)
+    return checksum.digest() == file.read(_CHECKSUM_BYTES)
 
 
 def _blocks(size: int) -> int:

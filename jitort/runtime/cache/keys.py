@@ -10,9 +10,11 @@ from functools import cache
 import numpy as np
 import xxhash
 
+from jitort.runtime.system.libraries import SYSTEM
+
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-_UNINVOLVED = "__pycache__", "cli", "compat"
-_IMPORTED_LATE = "onnx", "onnx_weekly", "ml_dtypes"  # They define operators and convert weights.
+_UNINVOLVED = "__pycache__", "cli", "compat", "tools"
+_IMPORTED_LATE = "onnx", "onnx_weekly", "ml_dtypes", "llvmlite"  # They define operators, convert weights and compile.
 
 
 def _hash_sources() -> str:
@@ -49,15 +51,10 @@ def sources_are_unchanged() -> bool:
 
 
 @cache
-def _versions() -> tuple[object, ...]:
-    import llvmlite.binding
-
-    # The driver reads Python's objects. Its version also settles the Unicode tables by which names are quoted.
-    python = sys.implementation.name, sys.version_info[:2], sys.abiflags, object.__basicsize__, tuple.__basicsize__
+def _versions() -> str:
+    python = sys.implementation.name, sys.version_info[:2]  # It settles the Unicode tables by which names are quoted.
     # The architecture is left to the target's name, since a warm-up may be for another.
-    system = llvmlite.binding.get_process_triple().split("-")[2:]
-    llvm = llvmlite.__version__, llvmlite.binding.llvm_version_info
-    return _SOURCES, python, system, llvm, np.__version__, _INSTALLED
+    return ascii((_SOURCES, python, SYSTEM, np.__version__, _INSTALLED))
 
 
 def key_of(*parts: object) -> str:

@@ -14,6 +14,7 @@ import xxhash
 from jitort.ir.errors import Fail
 from jitort.ir.model_files import ModelFiles
 from jitort.runtime.cache.folder import Folder, read_chunks
+from jitort.runtime.system.files import is_in_memory
 from jitort.runtime.system.mapping import page_out
 
 _SMALL = 1 << 20  # bytes; such a file just stays in memory
@@ -40,7 +41,7 @@ class CachedFiles(ModelFiles):
         has_replacements: bool,
     ) -> None:
         self._folder, self._may_compile, self._stores_any = folder, may_compile, stores_any
-        self._has_part_in_memory = has_replacements or bool(data_folder and _is_shared_memory(data_folder))
+        self._has_part_in_memory = has_replacements or bool(data_folder and is_in_memory(data_folder))
         self._unverified: dict[str | None, Path] = {}  # the originals of the copies that nobody has read yet
         self._is_being_read = False
         super().__init__(source, data_folder)
@@ -75,21 +76,22 @@ class CachedFiles(ModelFiles):
 
     def _read(self, location: str | None, path: Path) -> np.ndarray:
         def whole() -> bytes:
+            file.seek(0)
             content = file.read()
             self._digests[location] = _digest([content])
             return content
 
-        self._has_part_in_memory |= _is_shared_memory(path)
+        self._has_part_in_memory |= is_in_memory(path)
         with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             if size <= _SMALL:
                 return np.frombuffer(whole(), np.uint8)
-            digest = self._digests[location] = _digest(read_chunks(file.fileno(), size))
+            digest = self._digests[location] = _digest(read_chunks(file, size))
             if not self._may_compile:
                 return _NOTHING
             copy = self._folder.map(f"sources/{digest}", verify=False)
             if copy is None or len(copy) != size:
-                return self._copy(digest, read_chunks(file.fileno(), size), size, whole)
+                return self._copy(digest, read_chunks(file, size), size, whole)
             self._unverified[location] = path
             return copy
 
@@ -98,10 +100,6 @@ class CachedFiles(ModelFiles):
         written = self.may_be_stored and self._folder.write(name, _checked(chunks, digest), size)
         copy = self._folder.map(name, verify=False) if written else None
         return np.frombuffer(otherwise(), np.uint8) if copy is None else copy
-
-
-def _is_shared_memory(path: str | Path) -> bool:
-    return Path(os.path.realpath(path)).is_relative_to("/dev/shm")
 
 
 def _digest(chunks: Chunks) -> str:

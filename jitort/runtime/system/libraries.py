@@ -7,6 +7,8 @@ import os
 import sys
 from typing import Any
 
+SYSTEM = sys.platform
+
 if sys.platform == "win32":
     C_LIBRARY = ctypes.CDLL("ucrtbase")  # The older msvcrt has less accurate maths.
     SYSTEM_LIBRARY = ctypes.CDLL("kernel32", use_last_error=True)

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import math
 import os
-import platform
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 from jitort.ir.errors import Fail, InvalidArgument
 from jitort.ir.target import TARGETS, Target
+from jitort.runtime.system.features import host_features
+from jitort.runtime.system.libraries import ARCHITECTURE
 
 CPU_ENTRY = "jitort.cpu"  # the config entry that does for one session what JITORT_CPU does for all
-
-_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
-_BASELINE = frozenset({"sse2", "neon"})  # Every processor of its architecture has one, whether it says so or not.
 
 
 def choose_target(name: str | None = None) -> Target:
@@ -24,9 +22,9 @@ def choose_target(name: str | None = None) -> Target:
     if not name:
         return _best_target()
     target = named_target(name)
-    if target.architecture != _architecture():
-        raise InvalidArgument(f"JITORT_CPU={name} is for {target.architecture}, and this machine is {_architecture()}")
-    if lacking := target.features - _features():
+    if target.architecture != ARCHITECTURE:
+        raise InvalidArgument(f"JITORT_CPU={name} is for {target.architecture}, and this machine is {ARCHITECTURE}")
+    if lacking := target.features - host_features():
         raise InvalidArgument(f"JITORT_CPU={name} cannot run here: this processor lacks {', '.join(sorted(lacking))}")
     return target
 
@@ -39,32 +37,14 @@ def named_target(name: str) -> Target:
 
 def runnable_targets() -> list[Target]:
     """From the least capable to the most."""
-    return [t for t in TARGETS.values() if t.architecture == _architecture() and t.features <= _features()]
+    return [t for t in TARGETS.values() if t.architecture == ARCHITECTURE and t.features <= host_features()]
 
 
 @cache
 def _best_target() -> Target:
     if not (targets := runnable_targets()):
-        raise Fail(f"jitort generates code for x86_64 and aarch64, and this machine is {_architecture()}")
+        raise Fail(f"jitort generates code for x86_64 and aarch64, and this machine is {ARCHITECTURE}")
     return targets[-1]
-
-
-def _architecture() -> str:
-    name = platform.machine().lower()
-    return _ARCHITECTURES.get(name, name)
-
-
-@cache
-def _features() -> frozenset[str]:
-    from llvmlite import binding
-
-    try:
-        found = {name for name, present in binding.get_host_cpu_features().items() if present}
-    except RuntimeError:  # LLVM cannot tell on some systems.
-        found = set()
-    if _architecture() == "aarch64" and "asimddp" in _read(Path("/proc/cpuinfo")).split():  # LLVM overlooks it.
-        found.add("dotprod")
-    return _BASELINE | found
 
 
 def default_threads(root: Path = Path("/")) -> int:

@@ -7,17 +7,16 @@ from __future__ import annotations
 
 import os
 import pickle
-import re
 import subprocess
 import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from jitort.compat import SITE
 from jitort.ir.errors import Error, Fail
+from jitort.runtime.system.usage import peak_memory
 from jitort.tools.engines import Setup, import_engine, open_model, reason
 
 
@@ -39,14 +38,14 @@ class Runner:
             pickle.dump((method, arguments), self._process.stdin)
             self._process.stdin.flush()
             answer = pickle.load(self._process.stdout)
-        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+        except (OSError, EOFError, pickle.UnpicklingError):
             raise Fail(f"The engine's process ended with the status {self._process.wait()}") from None
         if isinstance(answer, Error):
             raise answer
         return answer
 
     def close(self) -> None:
-        with suppress(BrokenPipeError), self._process:
+        with suppress(OSError), self._process:
             self._process.kill()
 
 
@@ -67,10 +66,7 @@ class _Served:
         return times
 
     def peak_bytes(self) -> int | None:
-        """Only Linux tells. `getrusage` would count the parent's memory too."""
-        status = Path("/proc/self/status")
-        found = status.exists() and re.search(r"VmHWM:\s*(\d+) kB", status.read_text())
-        return int(found[1]) << 10 if found else None
+        return peak_memory()
 
 
 def _serve() -> None:

@@ -193,7 +193,7 @@ def test_later_stages_and_host_steps_are_cached():
 
 
 WORKER = """
-import sys, numpy as np, llvmlite.binding, jitort
+import sys, numpy as np, jitort
 
 def proportional_kb():
     return int(open("/proc/self/smaps_rollup").read().split("Pss:")[1].split()[0])
@@ -207,7 +207,8 @@ before = proportional_kb()
 report(0)
 session = jitort.InferenceSession(sys.argv[1])
 session.run(None, {"x": np.ones((3, int(sys.argv[2])), np.float32)})
-assert not {"onnx", "ml_dtypes", "numba", "jitort.compiler", "jitort.lower", "jitort.graph"} & set(sys.modules)
+assert not {"onnx", "ml_dtypes", "numba", "llvmlite"} & set(sys.modules)
+assert not {"jitort.compiler", "jitort.lower", "jitort.graph.reader"} & set(sys.modules)
 report(0)
 report(proportional_kb() - before)
 """

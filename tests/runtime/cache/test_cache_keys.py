@@ -12,16 +12,16 @@ from jitort.codegen.llvm import backend
 from jitort.ir.target import TARGETS
 
 WORKER = """
-import sys, numpy as np, llvmlite.binding
+import sys, numpy as np
 {change}
 import jitort
 session = jitort.InferenceSession(sys.argv[1])
 assert session.run(None, dict(x=np.float32([1, -2])))[0].tolist() == [-1, 2]
-print(session.cache_info().compilations, "onnx" in sys.modules)
+print(session.cache_info().compilations, "onnx" in sys.modules, "llvmlite" in sys.modules)
 """
 
 
-@pytest.mark.parametrize("other", ["python", "build", "numpy", "onnx", "ml_dtypes"])
+@pytest.mark.parametrize("other", ["python", "system", "numpy", "onnx", "ml_dtypes", "llvmlite"])
 def test_another_environment_shares_no_entry(tmp_path, cache_dir, other):
     def run(change=""):
         command = [sys.executable, "-c", WORKER.format(change=change), tmp_path / "m.onnx"]
@@ -30,15 +30,15 @@ def test_another_environment_shares_no_entry(tmp_path, cache_dir, other):
     onnx.save(model("(float[2] x) => (float[2] y) { y = Neg(x) }"), tmp_path / "m.onnx")
     (tmp_path / f"{other}-99.0.dist-info").mkdir()
     change = {
-        "python": "sys.version_info = (3, sys.version_info[1] + 1, 0, 'final', 0)",
-        "build": "sys.abiflags += 't'",
+        "python": "import llvmlite.binding; sys.version_info = (3, sys.version_info[1] + 1, 0, 'final', 0)",
+        "system": "import jitort.runtime.cache.keys as keys; keys.SYSTEM = 'other'",
         "numpy": "np.__version__ += '.post1'",
     }.get(other, f"sys.path.insert(0, {str(tmp_path)!r})")
     assert run()[0] == "1"
     kernels = len(os.listdir(f"{cache_dir}/kernels"))
     assert run(change)[0] == "1"
     assert len(os.listdir(f"{cache_dir}/kernels")) == 2 * kernels  # The driver is among them.
-    assert run() == ["0", "False"]
+    assert run() == ["0", "False", "False"]
 
 
 # LLVM would use GFNI for the first, VBMI2 for the second, MOVBE for the third, and on Arm LSE for the last.
