@@ -14,6 +14,7 @@ from jitort.runtime.options import SessionOptions
 from jitort.runtime.session import pickling
 from jitort.runtime.session.base import Session
 from jitort.runtime.session.providers import ProviderOptions, Providers, warn_of_others
+from jitort.runtime.system.libraries import ARCHITECTURE
 from jitort.runtime.system.processor import CPU_ENTRY, choose_target
 
 
@@ -56,7 +57,7 @@ class InferenceSession(Session):
             from jitort.graph.file.saving import save_copy
 
             save_copy(files.source, options.optimized_model_filepath, files.data_folder, options._initializers)
-        self._start(loader.signature, loader.compile, loader.store, loader.driver())
+        self._start(loader.signature, loader.compile, loader.store, loader.driver(ARCHITECTURE))
 
     def __getstate__(self) -> dict[str, Any]:
         return pickling.pack(self._files, self._options)

@@ -9,25 +9,25 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xxhash
 
-from jitort.codegen.driver import build
-from jitort.codegen.driver.script import Script, formula, write_script
+from jitort.codegen.driver.script import Script, write_script
 from jitort.graph.reader import read_model
-from jitort.ir.compiled.stage import CompiledKernel, Entry, Guard, Stage, Store, kind_of
-from jitort.ir.fused import Dataflow
-from jitort.ir.guards import Fact
+from jitort.ir.compiled.image import Image
+from jitort.ir.compiled.stage import Entry, Sample, Stage, Store
+from jitort.ir.dataflow import Dataflow
 from jitort.ir.loops import Buffer
 from jitort.ir.model_files import ModelFiles
 from jitort.ir.program import Settings
+from jitort.ir.sizes import Symbol
 from jitort.ir.target import TARGETS
 from jitort.lower.passes.buffers import Contents, assign_buffers, owned_results
 from jitort.lower.passes.fusion import fuse
 from jitort.lower.passes.layout import choose_orders
 from jitort.lower.passes.sharing import share_kernels
+from jitort.lower.passes.swapping import swap_copies
 from jitort.lower.passes.tiling import tile_together
 from jitort.lower.stage import LoweredStage, lower_stage, supported
 
@@ -41,7 +41,6 @@ class Compilation:
     flow: Dataflow
     contents: dict[Buffer, Contents]
     script: Script
-    stage: Stage
 
 
 class Observer:
@@ -63,18 +62,18 @@ class _Dump(Observer):
         (self.folder / name).write_text(text(), encoding="utf-8", errors="backslashreplace")
 
     def compiled(self, compilation: Compilation) -> None:
-        """The stage's nodes, symbols and guards, and which nodes became which kernel."""
-        stage, nodes = compilation.stage, compilation.lowered.nodes
-        lines = [f"{list(node.outputs)} = {node.place} of {list(node.inputs)}" for _, node in nodes]
-        lines += [
-            f"{s.symbol} is {'element' if s.element else 'dimension'} {s.position} of {s.value!r}"
-            for s in stage.sources
-        ]
-        lines += [f"{'assert' if guard.message else 'guard'} {guard.condition}" for guard in stage.guards]
-        lines += [f"k{call.kernel} computes {', '.join(call.nodes)}" for call in stage.calls]
-        self.listing(
-            f"stage{xxhash.xxh3_64_hexdigest(repr(stage.calls).encode())}.graph", lambda: "\n".join(lines) + "\n"
-        )
+        """The stage's nodes, symbols and guards, which nodes became which kernel, and its script."""
+        script, lowered = compilation.script, compilation.lowered
+        lines = [f"{list(node.outputs)} = {node.place} of {list(node.inputs)}" for _, node in lowered.nodes]
+        for symbol in lowered.guards.hints:
+            assert isinstance(symbol, Symbol)
+            lines.append(f"{symbol} is {lowered.interface.sources.get(symbol, symbol.definition)}")
+        facts = lowered.interface.facts
+        lines += [f"{'assert' if fact.message else 'guard'} {fact.size} {fact.relation} 0" for fact in facts]
+        lines += [f"k{call.kernel} computes {', '.join(call.nodes)}" for call in script.stage.calls.values()]
+        name = f"stage{xxhash.xxh3_64_hexdigest(repr((compilation.entry, script.stage.key)).encode())}"
+        self.listing(f"{name}.graph", lambda: "\n".join(lines) + "\n")
+        self.listing(f"{name}.script", script.text)
 
 
 @contextmanager
@@ -104,39 +103,21 @@ class Compiler:
         self.signature = self.model.signature
 
     @_without_collections()
-    def stage(self, entry: Entry, values: Mapping[str, Any], store: Store) -> Stage:
-        lowered = lower_stage(self.model, entry, values, self.settings)
+    def stage(self, entry: Entry, samples: Mapping[str, Sample], store: Store) -> Stage:
+        lowered = lower_stage(self.model, entry, samples, self.settings)
         results = owned_results(lowered)
         fusion = fuse(results, self.settings.fuse)
         orders = choose_orders(fusion, results)  # After fusion, which decides what is stored at all.
         flow, contents = assign_buffers(lowered, results, fusion, orders)
         flow = share_kernels(flow)
         flow = tile_together(flow, self.target) if self.settings.fuse else flow
-        boundary = lowered.boundary
-        script = write_script(flow, self.target, store, boundary.guards.hint, self.observer.listing)
-        stage = Stage(
-            **script.fields,
-            kinds=tuple((info.name, kind_of(values[info.name])) for info in entry.available),
-            pinned=tuple(boundary.pinned.items()),
-            sources=tuple(boundary.sources),
-            guards=tuple(map(_guard, boundary.guards.facts.values())),
-            strings=tuple(boundary.strings),
-            host_steps=lowered.host_steps,
-            next=lowered.next,
-            aliases=lowered.aliases,
-        )
-        self.observer.compiled(Compilation(entry, lowered, flow, contents, script, stage))
-        return stage
+        flow = swap_copies(flow)  # Last, as the passes above know only launches and loops.
+        script = write_script(lowered.interface, flow, self.target, store, lowered.guards.hint, self.observer.listing)
+        self.observer.compiled(Compilation(entry, lowered, flow, contents, script))
+        return script.stage
 
 
-def build_driver(target: str) -> CompiledKernel:
-    return build.build_driver(TARGETS[target])
+def build_driver(architecture: str) -> Image:
+    from jitort.codegen.driver import build
 
-
-def _guard(fact: Fact) -> Guard:
-    details = [
-        f"({''.join(formula(size) + ', ' for size in detail)})" if isinstance(detail, tuple) else formula(detail)
-        for detail in fact.details
-    ]
-    condition = f"{formula(fact.size)} {fact.relation} 0"
-    return Guard(condition, fact.message, f"({''.join(text + ', ' for text in details)})", fact.error.code, fact.place)
+    return build.build_driver(architecture)

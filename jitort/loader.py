@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xxhash
 
-from jitort.ir.compiled.stage import CompiledKernel, Entry, Stage, Store
+from jitort.ir.compiled.image import Image
+from jitort.ir.compiled.stage import Entry, Sample, Stage, Store
 from jitort.ir.errors import Fail, InvalidArgument, NeedsCopy
 from jitort.ir.model_files import DATA_FOLDER, MODEL, ModelFiles
 from jitort.ir.program import Settings
@@ -67,24 +68,24 @@ class Loader:
             with COMPILING:
                 self.signature = self._read_model().signature
 
-    def driver(self) -> CompiledKernel:
-        key = f"driver-{self._settings.target}"
+    def driver(self, architecture: str) -> Image:
+        key = f"driver-{architecture}"
         with COMPILING:
-            if found := self.store.find_kernel(key):
-                return found
+            if found := self.store.find_code(key):
+                return self.store.ensure_code(key, lambda: found)
             self._check_may_compile("the code that drives kernels")
             from jitort.compiler import build_driver
 
-            return self.store.ensure_kernel(key, lambda: build_driver(self._settings.target))
+            return self.store.ensure_code(key, lambda: build_driver(architecture))
 
-    def compile(self, entry: Entry, values: Mapping[str, Any], store: Store) -> Stage:
+    def compile(self, entry: Entry, samples: Mapping[str, Sample], store: Store) -> Stage:
         """To be called under the compile lock."""
         if entry.aliases and not self._may_compile:
             raise NeedsCopy("the cache may have the stage that copies")
-        shapes = {info.name: list(getattr(values[info.name], "shape", ())) for info in entry.available}
-        self._check_may_compile(f"a stage that computes {list(entry.wanted)} from the shapes {shapes}")
+        shapes = {info.name: list(samples[info.name].shape) for info in entry.available}
+        self._check_may_compile(f"a stage that computes {[*filter(None, entry.wanted)]} from the shapes {shapes}")
         try:
-            return self._read_model().stage(entry, values, store)
+            return self._read_model().stage(entry, samples, store)
         finally:
             self.files.page_out()
 

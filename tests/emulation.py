@@ -1,25 +1,30 @@
 """Runs a model's aarch64 code under qemu-user.
 
-The session is an ordinary one, but each of its native calls becomes a small executable: the driver, the kernels, and
-all the memory that they are given. It starts the workers, drives the stage, and prints the results.
+The model, which must have one stage, becomes a small executable: the driver's image, the stage's, and all the memory
+that they are given. It starts the workers, drives the run, and prints the outputs.
 """
 
 import shutil
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
-from unittest.mock import patch
 
 import numpy as np
 import pytest
-from support import session
 
+from jitort.compiler import Compiler, build_driver
+from jitort.ir import dtypes
 from jitort.ir.compiled import abi
-from jitort.ir.compiled.abi import PoolWord, WorkspaceWord
-from jitort.ir.target import TARGETS
-from jitort.runtime.execution.executor import Executor
-from jitort.runtime.memory.addresses import address_of
+from jitort.ir.compiled.abi import APART, Status
+from jitort.ir.compiled.stage import WEIGHT, Sample
+from jitort.ir.errors import BY_CODE
+from jitort.ir.program import Settings
+from jitort.runtime.execution.driver import load_driver
+from jitort.runtime.execution.probing import probe
+from jitort.runtime.execution.store import MemoryStore
+from jitort.runtime.session.request import first_entry
+from jitort.runtime.system.libraries import ARCHITECTURE
 
 PROCESSORS = {"armv8": "cortex-a53", "neoverse-n1": "neoverse-n1"}  # The first traps on anything after ARMv8.0.
 QEMU, ASSEMBLER, LINKER = "qemu-aarch64", "aarch64-linux-gnu-as", "aarch64-linux-gnu-ld"
@@ -47,51 +52,86 @@ _CODE = f"""
     bl \\function
 .endm
 
-worker:
-    mov x1, x0
-    ldr x0, =pool
-    b {abi.SERVE}
-acquire: b sem_wait
-release: b sem_post
-relinquish: b sched_yield
-
 .global _start
 _start:
     {{start_workers}}
-    invoke {abi.DRIVE}, plan, arrays, workspace, pool, {abi.ONE_INSTRUCTION}, 1
-1:  cmp x0, {abi.PAUSED}
-    b.ne 2f
-    invoke {abi.DRIVE}, plan, arrays, workspace, pool, {abi.ONE_INSTRUCTION}, 0
-    b 1b
-2:  ldr x1, =status
+    invoke {{begin}}, run, dispatch, {{count}}, outputs
+    ldr x0, [x0, {abi.Frame.values.offset}]
+    ldr x1, =arguments
+    ldr x2, ={{count}} * 8
+    bl memcpy
+1:  invoke {{drive}}, run
+    cmp x0, {Status.PAUSED.value}
+    b.eq 1b
+    ldr x1, =status
     str x0, [x1]
     invoke write, 1, status, 8
-    invoke write, 1, workspace+{8 * WorkspaceWord.LINE}, 8
+    invoke write, 1, run+{abi.Run.detail.offset}, 8
     {{print_results}}
     invoke _exit, 0
-.data
 """
+_SYSTEM = {"wait_semaphore": "sem_wait", "post_semaphore": "sem_post", "yield_thread": "sched_yield"}
+_driver = cache(build_driver)
 
 
 def run_emulated(proto, feeds, cpu, threads=1):
     """All of the model's outputs, from the code that is generated for `cpu`."""
-    with (
-        patch("jitort.api.choose_target", lambda _: TARGETS[cpu]),
-        patch("jitort.runtime.session.base.load_driver", lambda code: SimpleNamespace(code=code, drive=None)),
-        patch("jitort.runtime.execution.plan.Library", _Unlinked),
-        patch.object(Executor, "_drive", lambda *call: _drive(*call, PROCESSORS[cpu])),
-    ):
-        return session(proto, threads=threads).run(None, feeds)
+    compiler, store = Compiler(proto.SerializeToString(), Settings(cpu)), MemoryStore()
+    entry = first_entry(compiler.signature, feeds)
+    samples = {name: Sample.of(feeds[name]) for name in entry.arguments}
+    stage = compiler.stage(entry, samples, store)
+    assert not stage.entries and not stage.host_steps
+    sizes = probe(load_driver(_driver(ARCHITECTURE)), [stage], list(samples.values()), threads)
+    results = {each.name: np.empty(sizes.shape(each.shape), dtypes.BY_NAME[each.dtype].numpy) for each in stage.results}
+    outputs, driver = [results[name] for name in entry.wanted], _driver("aarch64")
+    with tempfile.TemporaryDirectory() as folder:
+        e = _Executable(Path(folder))
+        e.image("driver", driver, {name: 0 for _, name in driver.imports if name.startswith("Py")} | _SYSTEM)
+        weights = {WEIGHT.format(n): e.array(f"weight{n}", store.weight(key)) for n, key in enumerate(stage.weights)}
+        e.image("stage", stage.image, weights)
+        e.struct("dispatch", abi.Dispatch, scripts=e.words("scripts", [f"stage+{stage.start}", 0]))
+        e.words("arguments", [e.value(f"input{n}", feeds[name]) for n, name in enumerate(entry.arguments)])
+        e.words("outputs", [0] * len(outputs))
+        e.words("status", [0])
+        e.struct(
+            "run",
+            abi.Run,
+            pool=_define_pool(e, threads),
+            workspace=e.define("workspace", f".space {sizes[stage.workspace]}, 0xFF"),  # What is unwritten is NaN.
+            workspace_bytes=sizes[stage.workspace],
+            destinations=e.words("destinations", [e.value(f"output{n}", y) for n, y in enumerate(outputs)]),
+        )
+        serve, begin, drive = (f"driver+{driver.exports[name]}" for name in ("serve", "begin", "drive"))
+        code = _CODE.format(
+            start_workers="\n".join(f"invoke pthread_create, thread, 0, {serve}, worker{n}" for n in range(1, threads)),
+            print_results="\n".join(f"invoke write, 1, output{n}_data, {y.nbytes}" for n, y in enumerate(outputs)),
+            count=len(samples),
+            begin=begin,
+            drive=drive,
+        )
+        printed = e.run(code, PROCESSORS[cpu])
+    status, detail = np.frombuffer(printed, np.int64, 2).tolist()
+    if status != Status.DONE:
+        (call,) = [call for call in stage.calls.values() if call.errors]
+        code, message = call.errors[detail - 1]
+        raise BY_CODE[code](message)
+    offset = 16
+    for y in outputs:
+        y[...] = np.frombuffer(printed, y.dtype, y.size, offset).reshape(y.shape)
+        offset += y.nbytes
+    return outputs
 
 
-class _Unlinked:
-    """In place of a `Library`. A function's address only stands for its name."""
-
-    def __init__(self, objects, functions):
-        self.objects, self.names = objects, {id(name): name for name in functions}
-
-    def address(self, function):
-        return next(address for address, name in self.names.items() if name == function)
+def _define_pool(e, threads):
+    for n in range(threads):  # To glibc, zeros are a semaphore at zero.
+        e.define(f"semaphore{n}", ".space 32")
+    for n in range(threads):
+        e.struct(f"worker{n}", abi.Worker, pool="pool", number=n, semaphore=f"semaphore{n}")
+    job_bytes = (2 + threads) * APART
+    e.words("thread", [0])
+    jobs, board = e.define("jobs", f".space {threads * job_bytes}"), e.struct("board", abi.Board)
+    fields = {"workers": "worker0", "jobs": jobs, "job_bytes": job_bytes, "board": board}
+    return e.struct("pool", abi.Pool, threads=threads, spins=_SPINS, **fields)
 
 
 class _Executable:
@@ -102,73 +142,40 @@ class _Executable:
         (self.folder / name).write_bytes(content)
         return name
 
-    def define(self, label, directive):
-        self.data.append(f".balign {abi.ALIGNMENT}\n{label}: {directive}\n")
+    def define(self, label, directive, alignment=APART):
+        self.data.append(f".balign {alignment}\n{label}: {directive}\n")
         return label
 
     def array(self, label, array):
         return self.define(label, f'.incbin "{self.file(label, array.tobytes())}"')
 
     def words(self, label, words):
-        return self.define(label, f".quad {', '.join(map(str, words))}")
+        return self.define(label, f".quad {', '.join(map(str, words or [0]))}")
 
-    def run(self, code, objects, processor):
+    def struct(self, label, kind, **fields):
+        return self.words(label, [fields.get(name, 0) for name in kind.__annotations__])
+
+    def value(self, label, array):
+        data, shape = self.array(f"{label}_data", array), self.words(f"{label}_shape", array.shape)
+        type = dtypes.from_numpy(array.dtype).code
+        return self.struct(label, abi.Value, data=data, type=type, rank=array.ndim, shape=shape, references=2)
+
+    def image(self, label, image, addresses):
+        words = np.frombuffer(image.content.ljust(-(-len(image.content) // 8) * 8, b"\0"), np.int64).tolist()
+        for offset in image.rebased:
+            words[offset // 8] = f"{label}+{words[offset // 8]}"
+        for offset, name in image.imports:
+            words[offset // 8] = addresses.get(name, name)
+        self.define(label, f".quad {', '.join(map(str, words))}", 4096)
+
+    def run(self, code, processor):
         """What it prints."""
-        files = [self.file(f"{n}.o", content) for n, content in enumerate(objects)]
-        self._command(ASSEMBLER, self.file("main.s", "".join([code, *self.data]).encode()), "-o", "main.o")
-        self._command(LINKER, "main.o", *files, *LIBRARIES, *_DYNAMIC, "-o", "stage")
-        return self._command(QEMU, "-cpu", processor, "-L", ROOT, "stage")
+        source = "".join([code, '.section .image, "awx"\n', *self.data])
+        self._command(ASSEMBLER, self.file("main.s", source.encode()), "-o", "main.o")
+        self._command(LINKER, "main.o", *LIBRARIES, *_DYNAMIC, "-o", "model")
+        return self._command(QEMU, "-cpu", processor, "-L", ROOT, "model")
 
     def _command(self, *words):
         finished = subprocess.run(words, cwd=self.folder, capture_output=True, timeout=120)
         assert finished.returncode == 0, f"{words[0]} ended with {finished.returncode}: {finished.stderr.decode()}"
         return finished.stdout
-
-
-def _drive(executor, plan, arrays, processor):
-    linked, threads = plan.linked, executor.pool.threads
-    results = dict(list(enumerate(arrays))[len(linked.inputs) :])
-    code = _CODE.format(
-        start_workers="\n".join(f"invoke pthread_create, thread, 0, worker, {n}" for n in range(1, threads)),
-        print_results="\n".join(f"invoke write, 1, data{n}, {array.nbytes}" for n, array in results.items()),
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        executable = _Executable(Path(folder))
-        _define_plan(executable, plan)
-        _define_arrays(executable, arrays)
-        _define_pool(executable, threads)
-        printed = executable.run(code, [executor.driver.code, *linked._library.objects], processor)
-    status, line = np.frombuffer(printed, np.int64, 2).tolist()
-    if status != abi.DONE:
-        raise linked.failure(line, status)
-    offset = 16
-    for array in results.values():
-        array[...] = np.frombuffer(printed, array.dtype, array.size, offset).reshape(array.shape)
-        offset += array.nbytes
-
-
-def _define_plan(executable, plan):
-    linked = plan.linked
-    pointed_at = [linked.script, *linked._weights]
-    labels = {address_of(array): executable.array(f"constant{n}", array) for n, array in enumerate(pointed_at)}
-    labels |= linked._library.names
-    executable.words("plan", [labels.get(word, word) for word in plan._words.tolist()])
-    executable.define("workspace", f".space {plan.workspace}, 0xFF")  # Whatever is read before it is written is NaN.
-    executable.words("status", [0])
-
-
-def _define_arrays(executable, arrays):
-    """Of a tuple and of numpy's arrays, only the words that the driver reads."""
-    for n, array in enumerate(arrays):
-        executable.words(f"array{n}", [*[0] * (object.__basicsize__ // 8), executable.array(f"data{n}", array)])
-    executable.words("arrays", [*[0] * (tuple.__basicsize__ // 8), *[f"array{n}" for n in range(len(arrays))]])
-
-
-def _define_pool(executable, threads):
-    words = [0] * (PoolWord.WORKERS + threads * abi.WORKER_WORDS)
-    words[PoolWord.THREADS], words[PoolWord.SPINS] = threads, _SPINS
-    words[PoolWord.ACQUIRE], words[PoolWord.RELEASE], words[PoolWord.YIELD] = "acquire", "release", "relinquish"
-    for n in range(1, threads):  # To glibc, zeros are a semaphore that is held.
-        words[PoolWord.WORKERS + n * abi.WORKER_WORDS] = executable.define(f"lock{n}", ".space 32")
-    executable.words("pool", words)
-    executable.words("thread", [0])

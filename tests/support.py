@@ -6,6 +6,7 @@ import onnx.parser
 import onnxruntime
 
 import jitort
+from jitort.ir.compiled.stage import Sample
 
 RANDOM = np.random.default_rng(0)
 
@@ -79,3 +80,7 @@ def each(calls):
     """A node for each call, and the names of their outputs."""
     names = [f"y{n}" for n in range(len(calls))]
     return " ".join(f"{name} = {call}" for name, call in zip(names, calls)), " ".join(names)
+
+
+def samples(feeds):
+    return {name: Sample.of(feed) for name, feed in feeds.items()}

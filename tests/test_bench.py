@@ -119,3 +119,8 @@ def test_a_model_is_made_once_and_never_left_half_made(bench, monkeypatch, tmp_p
     assert not list(tmp_path.iterdir())
     (tmp_path / "m.onnx").write_text("whole")
     assert recipes.obtain("m", tmp_path).read_text() == "whole"
+
+
+def test_new_shapes_are_timed_beside_repeated_ones(bench):
+    new, repeated = bench("new_shapes").measure(layers=2, lengths=range(2, 6))
+    assert new > 0 and repeated > 0

@@ -30,7 +30,7 @@ ALLOWED = {
     "runtime.system": "runtime.memory ir",
     "runtime.values": "runtime.memory ir",
     "runtime.execution": "runtime.custom runtime.logs runtime.options runtime.host runtime.values runtime.system "
-    "runtime.memory codegen.linker ir",
+    "runtime.memory ir",
     "runtime.cache": "runtime.execution runtime.system runtime.memory ir",
     "loader": "compiler runtime ir",
     "api": "loader runtime graph.file ir",

@@ -13,7 +13,7 @@ from support import model
 
 from jitort.compiler import Compiler, Observer
 from jitort.ir import sizes
-from jitort.ir.compiled.stage import Entry, Instruction
+from jitort.ir.compiled.stage import Entry, Sample
 from jitort.ir.program import Settings
 from jitort.lower.contraction.product import Product
 from jitort.lower.tensor import Computed, Input, ancestors
@@ -38,7 +38,7 @@ class Example(Observer):
         proto = model(SOURCE, w=np.ones((64, 16), np.float32), b=np.arange(16, dtype=np.float32))
         compiler = Compiler(proto.SerializeToString(), Settings("haswell"), observer=self)
         self.model = compiler.model
-        compiler.stage(Entry(self.model.graphs[0].inputs, ("y",)), {"x": np.ones((5, 64), np.float32)}, MemoryStore())
+        compiler.stage(Entry(self.model.graphs[0].inputs, ("y",)), {"x": Sample("float", (5, 64))}, MemoryStore())
 
     def listing(self, name, text):
         self.texts[Path(name).suffix] = text
@@ -103,14 +103,6 @@ def llvm_listing(text):
     return "\n".join(map(shortened, lines[first : last + 1]))
 
 
-def script_listing(stage):
-    frame = [*stage.inputs, *(result.name for result in stage.results)]
-    frame += ["weight"] * len(stage.weights) + ["kernel"] * len(stage.kernels) + list(stage.sizes)
-    first, *operands, last = stage.script
-    lines = [f"frame[{n}] = {shortened(word)}" for n, word in enumerate(frame)]
-    return "\n".join([*lines, f"{Instruction(first).name} {' '.join(map(str, operands))}", Instruction(last).name])
-
-
 def all_listings():
     example = Example()
     fused, scheduled = example.texts[".loops"]().split("# scheduled")
@@ -121,7 +113,7 @@ def all_listings():
         "fused": fused.strip(),
         "loops": loops_listing(scheduled),
         "llvm": llvm_listing(example.texts[".ll"]()),
-        "script": script_listing(example.compilation.stage),
+        "script": re.sub(r"(k[0-9a-f]{4})[0-9a-f]{28}", r"\1...", example.compilation.script.text()).rstrip(),
     }
 
 

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from typing import Any
 
+from jitort.aot.guesses import following_samples, other_branches
 from jitort.aot.probes import Point, Space
 from jitort.api import InferenceSession
-from jitort.ir.compiled.stage import Entry, Guard, Source, Stage
+from jitort.ir.compiled.stage import Entry, Sample, Stage
 from jitort.ir.errors import Error, Fail, InvalidArgument
 from jitort.ir.model_files import DATA_FOLDER
 from jitort.ir.signature import ValueInfo
+from jitort.ir.target import Target
 from jitort.loader import Loader
 from jitort.runtime.cache.configuration import CACHE_DIR, CACHE_ONLY, CACHE_WEIGHTS, NO_FOLDER, cache_folder
-from jitort.runtime.cache.disk import DiskStore, guards_of
-from jitort.runtime.execution.formulas import Formulas
+from jitort.runtime.cache.disk import DiskStore
+from jitort.runtime.execution.driver import load_driver
+from jitort.runtime.execution.probing import Sizes, probe
 from jitort.runtime.options import SessionOptions
 from jitort.runtime.session.metadata import override_dimensions
-from jitort.runtime.session.request import check_known
+from jitort.runtime.session.request import first_entry
+from jitort.runtime.system.libraries import ARCHITECTURE
 from jitort.runtime.system.locks import COMPILING
 from jitort.runtime.system.processor import CPU_ENTRY, choose_target, named_target, runnable_targets
 from jitort.tools.samples import dimension_name
-
-_PIN = "listed"  # how the symbols of listed sizes begin
 
 
 def warmup(
@@ -55,7 +58,7 @@ def warmup(
         options._config[CACHE_DIR] = os.fsdecode(cache_dir)
     if cache_folder(options._config) is None:
         raise InvalidArgument(f"There is no cache to warm up: {NO_FOLDER}")
-    warmer = _Warmer(source, options, target.name, inputs or {}, outputs or ())
+    warmer = _Warmer(source, options, target, inputs or {}, outputs or ())
     space = Space(warmer.entry.available, dims or {}, inputs or {})
     label = "warming" if isinstance(source, bytes) else os.path.basename(source)
     hidden = None if progress else True  # None hides a bar where there is no terminal.
@@ -64,13 +67,19 @@ def warmup(
     for listed in space.listed_points():
         title = " ".join([label, *(f"{name}={size}" for name, size in listed.items())])
         probes = tqdm(list(space.probes(listed)), ascii(title)[1:-1], unit="shape", disable=hidden)
-        to_run += warmer.cover(space, listed, probes)
-    if to_run and target not in runnable_targets():
+        try:
+            to_run += warmer.cover(space, listed, probes)
+        except (Fail, InvalidArgument):
+            if not warmer.drop_unasked():
+                raise
+            to_run += warmer.cover(space, listed, space.probes(listed))
+    is_runnable = target in runnable_targets()
+    if warmer.has_hidden_stages and not is_runnable:
         raise Fail(
             f"The model has stages that only a run can reach, and this machine cannot run code for {target.name}. "
             "Warm it up on one that can"
         )
-    if to_run:
+    if to_run and is_runnable:
         files = warmer.loader.files  # A pipe cannot be read again.
         if files.data_folder is not None:
             options._config[DATA_FOLDER] = files.data_folder
@@ -82,7 +91,7 @@ def warmup(
                 if point is to_run[0]:  # The others may well have sizes that the model refuses.
                     raise Fail(f"The model fails at {point}, so it needs other sample inputs: {error.cause}") from None
         warmer.compilations += session.cache_info().compilations
-        _require_written(session._program._store)
+        _require_written(session._program.store)
     _require_written(warmer.store)
     return warmer.compilations
 
@@ -93,58 +102,90 @@ def _require_written(store: Any) -> None:
 
 
 class _Warmer:
-    """Compiles first stages. It runs nothing, so it serves for any processor."""
+    """Compiles stages from samples. It runs no kernel, so it serves for any processor."""
 
     def __init__(
-        self, source: str | bytes, options: SessionOptions, target: str, fed: Iterable[str], asked: Sequence[str]
+        self, source: str | bytes, options: SessionOptions, target: Target, fed: Iterable[str], asked: Sequence[str]
     ) -> None:
-        self.loader = Loader(source, options, target)
+        self.loader = Loader(source, options, target.name)
         if not isinstance(self.loader.store, DiskStore):
             raise InvalidArgument("There is no cache to warm up: its size is 0, or JITORT_DUMP is set")
         self.store = self.loader.store
-        self.loader.driver()
+        self.loader.driver(target.architecture)
+        self.driver = load_driver(self.loader.driver(ARCHITECTURE))
         signature = override_dimensions(self.loader.signature, options._sizes_by_name, options._sizes_by_denotation)
-        check_known("input", list(fed), (*signature.inputs, *signature.overridable))
-        check_known("output", asked, signature.outputs)
-        available = (*signature.inputs, *(info for info in signature.overridable if info.name in fed))
-        self.entry = Entry(available, tuple(dict.fromkeys(asked or (info.name for info in signature.outputs))))
-        self.compilations = 0
+        self.entry = first_entry(signature, [*(info.name for info in signature.inputs), *fed], asked)
+        self.compilations, self._asked = 0, asked
+        self.has_hidden_stages = False  # behind a host step or in a loop's body, which only a run can reach
+        self._stages: dict[Entry, list[Stage]] = defaultdict(list)  # by the entry that they were compiled for
+        self._explored: set[tuple[Entry, tuple[Sample, ...]]] = set()
 
     def cover(self, space: Space, listed: Point, probes: Iterable[tuple[Point, bool]]) -> list[Point]:
-        """See that a stage serves each of the probes. Return those at which the model must run."""
-        stages: list[tuple[Formulas, Stage]] = []
+        """See that stages serve each of the probes. Return those at which the model has more than one."""
+        fixed = self.entry._replace(available=tuple(_fixed(info, listed) for info in self.entry.available))
         to_run: list[Point] = []
         refusal: Error | None = None
         for point, is_landmark in probes:
-            values = space.feed(point, hollow=True)
+            samples = tuple(map(Sample.of, space.feed(point, hollow=True).values()))
+            known = len(self._stages[fixed])
             try:
-                stage = next((stage for guards, stage in stages if guards.evaluate(values, 1) is not None), None)
-                is_new = stage is None
-                if stage is None:
-                    stage = self._stage(values, listed)
-                    stages.append((guards_of(stage), stage))
+                stage = self._stage(self.entry, fixed, samples).stage
             except (Fail, InvalidArgument) as error:  # A session would refuse these sizes too.
                 refusal = refusal or type(error)(f"At the sizes {point}: {error.cause}")
                 continue
-            has_body = any(isinstance(value, Entry) for step in stage.host_steps for value in step.attributes.values())
-            if (is_new or is_landmark) and (stage.next or has_body):
-                to_run.append(point)
-        if refusal and not stages:
+            if is_landmark or len(self._stages[fixed]) > known:
+                self._explore(fixed, samples)
+                if stage.entries or _has_python_loop(stage):
+                    to_run.append(point)
+        if refusal and not self._stages[fixed]:
             raise refusal
         return to_run
 
-    def _stage(self, values: Mapping[str, Any], listed: Point) -> Stage:
-        fixed = self.entry._replace(available=tuple(_fixed(info, listed) for info in self.entry.available))
-        sources, guards = _pins(self.entry, listed)
+    def drop_unasked(self) -> bool:
+        """Whether there were such outputs. A session drops them too, if these sizes do not fit them."""
+        whole = self.entry
+        self.entry = whole._replace(wanted=tuple(name for name in whole.wanted if name in (self._asked or [name])))
+        return self.entry != whole
+
+    def _explore(self, fixed: Entry, samples: tuple[Sample, ...]) -> None:
+        """Compile what lies beyond the first stage, and the other way of each branch, by guessing at the data."""
+        pending = [(self.entry, fixed, samples)]
+        while pending:
+            entry, compiled_for, samples = pending.pop()
+            if (compiled_for, samples) in self._explored:
+                continue
+            self._explored.add((compiled_for, samples))
+            try:
+                sizes = self._stage(entry, compiled_for, samples)
+            except (Fail, InvalidArgument):  # The guess is one that the model refuses.
+                continue
+            stage, following = sizes.stage, following_samples(entry, samples, sizes)
+            pending += [(entry, compiled_for, each) for each in other_branches(entry, samples, stage)]
+            pending += [(stage.next, stage.next, each) for each in following if stage.next]
+            has_body = len(stage.entries) > bool(stage.next) or _has_python_loop(stage)
+            self.has_hidden_stages |= has_body or bool(stage.next and not following)
+
+    def _stage(self, entry: Entry, compiled_for: Entry, samples: Sequence[Sample]) -> Sizes:
+        """If the two entries differ, the stage is one that the first prefers for listed sizes."""
+        stages, specialised = self._stages[compiled_for], compiled_for != entry
+        if sizes := probe(self.driver, stages, samples):
+            return sizes
         with COMPILING:
-            for stage in self.store.stages_for(self.entry, values, specialised=bool(listed)):
-                if tuple(source for source in stage.sources if source.symbol.startswith(_PIN)) == sources:
-                    return stage
-            stage = self.loader.compile(fixed, values, self.store)
-            stage = stage._replace(sources=sources + stage.sources, guards=guards + stage.guards)
-            self.store.keep_stage(self.entry, stage, specialised=bool(listed))
-        self.compilations += 1
-        return stage
+            for stage in self.store.stages(entry, specialised):
+                if probe(self.driver, [stage], samples) and self.store.fetch_weights(stage):
+                    break
+            else:
+                stage = self.loader.compile(compiled_for, dict(zip(entry.arguments, samples)), self.store)
+                self.store.keep_stage(entry, stage, specialised)
+                self.compilations += 1
+        stages.append(stage)
+        sizes = probe(self.driver, [stage], samples)
+        assert sizes is not None
+        return sizes
+
+
+def _has_python_loop(stage: Stage) -> bool:
+    return any(isinstance(value, Entry) for step in stage.host_steps for value in step.attributes.values())
 
 
 def _fixed(info: ValueInfo, listed: Point) -> ValueInfo:
@@ -152,14 +193,3 @@ def _fixed(info: ValueInfo, listed: Point) -> ValueInfo:
         return info
     sizes = [listed.get(dimension_name(info, axis), size) for axis, size in enumerate(info.shape)]
     return info._replace(shape=tuple(sizes))
-
-
-def _pins(entry: Entry, listed: Point) -> tuple[tuple[Source, ...], tuple[Guard, ...]]:
-    """What lets a stage that was compiled for the listed sizes stand among those for the entry's open ones."""
-    sources, guards = [], []
-    for number, info in enumerate(entry.available):
-        for axis in range(len(info.shape or ())):
-            if (name := dimension_name(info, axis)) in listed:
-                sources.append(Source(f"{_PIN}{number}_{axis}", info.name, axis))
-                guards.append(Guard(f"{sources[-1].symbol} == {listed[name]}"))
-    return tuple(sources), tuple(guards)

@@ -16,12 +16,13 @@ from jitort.codegen.schedules.selection import schedule
 from jitort.codegen.schedules.tasks import THREADS
 from jitort.codegen.verifier import verify
 from jitort.ir import sizes
-from jitort.ir.compiled.stage import CompiledKernel, Store
+from jitort.ir.compiled.stage import CompiledKernel, Formula, Store
 from jitort.ir.fused import (
     Fused,
     RowPasses,
 )
 from jitort.ir.printer import Printer
+from jitort.ir.sizes import Atom, Compound, Size
 from jitort.ir.target import Target
 
 Dump = Callable[[str, Callable[[], str]], None]  # takes a file's name, and how to make its text
@@ -32,6 +33,7 @@ class KernelCompiler:
 
     def __init__(self, target: Target, store: Store, dump: Dump) -> None:
         self.target, self.store, self.dump = target, store, dump
+        self._ready: dict[str, CompiledKernel] = {}
         self._pending: dict[str, tuple[CompiledKernel, Future[bytes]]] = {}
 
     def __enter__(self) -> Self:
@@ -42,7 +44,7 @@ class KernelCompiler:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         try:
             for key, (kernel, code) in () if failure else self._pending.items():
-                self.store.ensure_kernel(key, partial(kernel._replace, code=code.result()))
+                self._ready[key] = self.store.ensure_code(key, partial(kernel._replace, code=code.result()))
         finally:
             self._llvm.shutdown(cancel_futures=True)
             sys.setswitchinterval(self._switch_interval)
@@ -52,9 +54,14 @@ class KernelCompiler:
         key = xxhash.xxh3_128_hexdigest(f"{self.target.name}\n{printed.text}".encode())
         if key not in self._pending:
             if compiled := self.store.reuse_kernel(key):
+                self._ready[key] = compiled
                 return key, compiled
             self._pending[key] = self._start(key, fused, printed)
         return key, self._pending[key][0]
+
+    def objects(self) -> list[bytes]:
+        """Of all that were requested, once this has been left."""
+        return [self._ready[key].code for key in sorted(self._ready)]
 
     def _start(self, key: str, fused: Fused, printed: Printer) -> tuple[CompiledKernel, Future[bytes]]:
         kernel = schedule(fused, self.target)
@@ -67,10 +74,16 @@ class KernelCompiler:
         )  # They wait for memory, and not for their address arithmetic.
         self.dump(f"k{key}.ll", lambda: text)
         self.dump(f"k{key}.s", lambda: backend.assembly(text, self.target, reduce_strength))
-        formulas = [
-            sizes.spell(size, lambda atom: f"{{{parameters.index(atom)}}}")
-            for size in (kernel.task.extent, kernel.work, scratch)
-        ]
+        formulas = [_formula(size, parameters) for size in (kernel.task.extent, kernel.work, scratch)]
         return CompiledKernel(b"", *formulas), self._llvm.submit(
             backend.object_code, text, self.target, reduce_strength
         )
+
+
+def _formula(size: Size, parameters: list[Atom]) -> Formula:
+    def factor(atom: Atom) -> object:
+        if isinstance(atom, Compound):
+            return atom.op, _formula(atom.left, parameters), _formula(atom.right, parameters)
+        return parameters.index(atom)
+
+    return tuple((coefficient, *map(factor, monomial)) for monomial, coefficient in sizes.terms(size).items())

@@ -1,1 +1,1 @@
-"""The vocabulary that every other part shares: errors, types, sizes, targets, the loop IR and the Program."""
+"""The vocabulary that every other part shares: errors, types, sizes, targets, the loop IR and compiled stages."""

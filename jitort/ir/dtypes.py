@@ -7,7 +7,7 @@ widened when it enters a stage, and narrowed again when it leaves.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib import import_module
 
 import numpy as np
@@ -103,6 +103,7 @@ UNSIGNED_BY_BYTES = {1: UINT8, 2: UINT16, 4: UINT32, 8: UINT64}
 _BY_NUMPY_NAME = {dtype.numpy_name.rstrip("_"): dtype for dtype in BY_CODE.values()}
 
 
+@lru_cache(256)  # numpy takes microseconds to name a type.
 def from_numpy(dtype: np.dtype) -> DType | None:
     """The element type of arrays of this dtype, or None if ONNX has none."""
     return _BY_NUMPY_NAME.get(dtype.name) if dtype.isnative else None

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import numpy as np
-
-from jitort.ir.dtypes import DType
-from jitort.ir.expr import Expr, KernelError
-from jitort.ir.loops import Buffer, Kernel, Register
-from jitort.ir.sizes import Shape, Size, Var
+from jitort.ir.expr import Expr
+from jitort.ir.loops import Buffer, Kernel, Register, Store, statements
+from jitort.ir.sizes import Size, Var
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
 
@@ -162,34 +158,19 @@ class InTurn:
 Fused: TypeAlias = InTurn | RowPasses | Contraction | Attention | Winograd | Kernel
 
 
-@dataclass(frozen=True, eq=False)
-class Launch:
-    kernel: Fused
-    nodes: tuple[str, ...]  # the graph's nodes that it computes
-
-
-@dataclass(frozen=True, eq=False)
-class Repetition:
-    """`body` for each value of `counter`, for as long as the bool that `condition` loads is true."""
-
-    counter: Var
-    condition: Expr | None
-    body: list[Step]
-
-
-Step: TypeAlias = Launch | Repetition
-
-
 def extents(variables: tuple[Var, ...]) -> tuple[Size, ...]:
     return tuple(var.extent for var in variables)
 
 
-@dataclass(frozen=True)
-class Dataflow:
-    """A stage's kernels in order, and the buffers that are not temporaries."""
-
-    steps: list[Step]
-    inputs: dict[Buffer, str]
-    results: dict[Buffer, tuple[str, DType, Shape]]
-    weights: dict[Buffer, tuple[str, Callable[[], np.ndarray]]]  # the key, and how to make the contents
-    node_of: Callable[[KernelError], str]  # the node that a failure comes from
+def written(kernel: Fused) -> list[Buffer]:
+    """The buffers that it stores to, other than its own scratch."""
+    match kernel:
+        case InTurn():
+            buffers = [buffer for each in kernel.kernels for buffer in written(each)]
+        case Kernel():
+            buffers = [each.target.subject for each in statements(kernel.body) if isinstance(each, Store)]
+        case RowPasses():
+            buffers = [nest.target.subject for nest in kernel.nests]
+        case _:
+            buffers = [kernel.epilogue.target.subject] if kernel.epilogue else []
+    return [buffer for buffer in dict.fromkeys(buffers) if not buffer.scratch]

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from jitort.ir import sizes
 from jitort.ir.errors import Error, Fail
-from jitort.ir.sizes import Atom, Comparison, Condition, Shape, Size, Symbol
+from jitort.ir.sizes import Atom, Comparison, Condition, Shape, Size, Symbol, Symbolic
 
 
 @dataclass(frozen=True)
 class Fact:
-    """`size relation 0`. If it has a message, a call that breaks it is wrong; if not, it needs another Program."""
+    """`size relation 0`. If it has a message, a call that breaks it is wrong; if not, it needs another stage."""
 
     size: Size
     relation: str
@@ -28,12 +28,19 @@ class Guards:
         self.hints: dict[Atom, int] = {}
         self.facts: dict[tuple[Size, str], Fact] = {}
         self.solved: dict[Atom, Size] = {}  # symbols that an equality has expressed through others
+        self._named: dict[Size, Symbol] = {}
         self.place = ""  # the node that is being lowered, for messages
 
     def symbol(self, hint: int, signed: bool = False) -> Symbol:
         symbol = Symbol(f"s{len(self.hints)}", self, -(2**63) if signed else 0)
         self.hints[symbol] = hint
         return symbol
+
+    def named(self, size: Symbolic) -> Symbol:
+        if size not in self._named:
+            symbol = self._named[size] = Symbol(f"s{len(self.hints)}", self, sizes.bounds(size)[0], size)
+            self.hints[symbol], symbol.high = self.hint(size), sizes.bounds(size)[1]
+        return self._named[size]
 
     def hint(self, size: Size) -> int:
         return sizes.evaluate(size, self.hints.__getitem__)
@@ -89,7 +96,7 @@ def equal(a: Size, b: Size) -> bool:
 
 
 def pin(size: Size) -> int:
-    """The size as a constant, under a guard: every other value gets a Program of its own."""
+    """The size as a constant, under a guard: every other value gets a stage of its own."""
     equal(size, hint(size))
     return hint(size)
 

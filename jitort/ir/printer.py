@@ -164,5 +164,5 @@ class Printer:
                 text = f"counter {self._fresh(thing, 'trip')} < {self._size(thing.extent)}"
             case _:
                 self.errors.append(thing)
-                text = f"complaint {self._fresh(thing, 'error')}"
+                text = f"error {self._fresh(thing, 'error')}"
         self._declarations.append(text)

@@ -17,6 +17,9 @@ Size: TypeAlias = "int | Symbolic"
 Shape: TypeAlias = "tuple[Size, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
+_DEEPEST = 4
+_TYPICAL = 64  # an open size, for estimates
+
 serials = itertools.count()  # Orders whatever must come out the same way in every process.
 _compounds: WeakValueDictionary[tuple, Any] = WeakValueDictionary()
 
@@ -25,6 +28,7 @@ class Symbolic:
     """A size that is not a constant."""
 
     terms: dict[Monomial, int]
+    depth = 0  # of the compounds within compounds
     free: frozenset[Atom]  # the symbols, loop variables and data that it depends on
 
     def __add__(self, other: Size) -> Size:
@@ -97,13 +101,19 @@ class Atom(Symbolic):
 class Oracle(Protocol):
     def decide(self, comparison: Comparison) -> bool: ...
 
+    def named(self, size: Symbolic) -> Symbol: ...
+
 
 class Symbol(Atom):
-    """A number that is fixed for one call. Its `oracle` answers the questions that the algebra cannot."""
+    """A number that is fixed for one call. Its `oracle` answers the questions that the algebra cannot.
 
-    def __init__(self, name: str, oracle: Oracle | None = None, low: float = 0) -> None:
+    With a `definition`, it stands for that size, which the algebra no longer looks into.
+    """
+
+    def __init__(self, name: str, oracle: Oracle | None = None, low: float = 0, definition: Size | None = None) -> None:
         super().__init__(name, low, math.inf)
-        self.oracle = oracle
+        self.oracle, self.definition = oracle, definition
+        self.typical = _TYPICAL if definition is None else estimate(definition)
 
 
 class Var(Atom):
@@ -146,6 +156,7 @@ class Compound(Atom):
         super().__init__(op, low, high)
         self.op, self.left, self.right = op, left, right
         self.free = free(left) | free(right)
+        self.depth = 1 + max([atom.depth for atom in atoms(left) + atoms(right)], default=0)
 
 
 @dataclass(frozen=True)
@@ -170,6 +181,18 @@ def interned(kind: type, *parts: Any) -> Any:
     if atom is None:
         atom = _compounds[kind, *parts] = kind(*parts)
     return atom
+
+
+def named(size: Size) -> Size:
+    """The size as one symbol, if it is fixed for a call and lowering is still under way."""
+    oracle = None if isinstance(size, int | Symbol) else oracle_of(size)
+    return size if oracle is None else oracle.named(size)
+
+
+def _new_compound(op: str, left: Size, right: Size) -> Size:
+    """A deep one is named. Each level may repeat the one below, so looking inside would take exponential time."""
+    atom = interned(Compound, op, left, right)
+    return named(atom) if atom.depth > _DEEPEST else atom
 
 
 def lane(width: int) -> Size:
@@ -233,11 +256,11 @@ def ceil_div(size: Size, divisor: Size) -> Size:
 
 
 def least(a: Size, b: Size) -> Size:
-    return a if provably_natural(b - a) else b if provably_natural(a - b) else interned(Compound, "min", a, b)
+    return a if provably_natural(b - a) else b if provably_natural(a - b) else _new_compound("min", a, b)
 
 
 def greatest(a: Size, b: Size) -> Size:
-    return b if provably_natural(b - a) else a if provably_natural(a - b) else interned(Compound, "max", a, b)
+    return b if provably_natural(b - a) else a if provably_natural(a - b) else _new_compound("max", a, b)
 
 
 def row_major(shape: Shape) -> Shape:
@@ -314,7 +337,7 @@ def evaluate(size: Size, value_of: Callable[[Atom], Any]) -> Any:
 
 def estimate(size: Size) -> int:
     """A typical value, for choices that are only about speed. It may be zero or less where the size is not."""
-    return evaluate(size, lambda atom: 64 if isinstance(atom, Symbol) else 0)
+    return evaluate(size, lambda atom: atom.typical if isinstance(atom, Symbol) else 0)
 
 
 def fixed(size: Size) -> int:
@@ -475,4 +498,4 @@ def _quotient(size: Size, divisor: Size) -> Size:
     inner = rest - offset
     if isinstance(inner, Compound) and inner.op == "//":
         return whole + (inner.left + offset * inner.right) // (inner.right * divisor)
-    return whole + interned(Compound, "//", rest, divisor)
+    return whole + _new_compound("//", rest, divisor)

@@ -2,43 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
 from jitort.graph.model import Weight
 from jitort.ir import dtypes
-from jitort.ir.compiled.stage import Alias, Source
-from jitort.ir.dtypes import STRING, DType
-from jitort.ir.guards import Guards, equal
+from jitort.ir.compiled.stage import MOST_KNOWN, Alias, Entry, Sample, Source
+from jitort.ir.dtypes import INT64, STRING, DType
+from jitort.ir.errors import NeedsCopy
+from jitort.ir.guards import Guards, equal, pin
 from jitort.ir.signature import Dimension, ValueInfo
-from jitort.ir.sizes import Size
+from jitort.ir.sizes import Size, Symbol
 from jitort.lower.passes.in_place import AliasedInput, widened
 from jitort.lower.registry import Opaque
 from jitort.lower.tensor import Constant, Input, Tensor, compute, from_array, narrow_types
-from jitort.lower.tensor.known import MOST_KNOWN, NeedsData, evident_sizes
+from jitort.lower.tensor.known import NeedsData, evident_sizes
 from jitort.lower.tensor.views import listed
 
 
 class Boundary:
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self.values = values
+    """It knows the arguments only by their samples, and only as hints: whatever it learns from one is guarded."""
+
+    def __init__(self, entry: Entry, samples: Mapping[str, Sample]) -> None:
+        self.samples, self._strided = samples, entry.strided
         self.guards = Guards()
-        self.sources: list[Source] = []
-        self.pinned: dict[str, str] = {}
+        self.expected: dict[str, tuple[DType, tuple[int | None, ...]] | None] = {}
+        self.sources: dict[Symbol, Source] = {}
         self.strings = {"": 0}
-        self._symbols: dict[tuple[str, int, bool], Size] = {}
+        self._symbols: dict[Source, Symbol] = {}
         self._named: dict[tuple[str, int], Size] = {}
+        self._peeked: set[Source] = set()
+        self._peekable: Container[Source] | None = None
 
     def enter(self, info: ValueInfo, alias: Alias | None = None) -> Tensor | Opaque:
         """`alias` is the one that the value lies in."""
-        value = self.values[info.name]
-        dtype = dtypes.from_numpy(value.dtype) if isinstance(value, np.ndarray) else None
-        if dtype is None:
+        sample = self.samples[info.name]
+        if not sample.dtype:
+            self.expected[info.name] = None
             return Opaque(info.name, info.type)
-        declared = info.shape if info.shape is not None and len(info.shape) == value.ndim else (None,) * value.ndim
+        dtype, rank = dtypes.BY_NAME[sample.dtype], len(sample.shape)
+        declared = info.shape if info.shape is not None and len(info.shape) == rank else (None,) * rank
+        self.expected[info.name] = dtype, tuple(size if isinstance(size, int) else None for size in declared)
         shape = tuple(self._size(info.name, axis, dimension) for axis, dimension in enumerate(declared))
         if info.elements is not None:
             elements = [self._size(info.name, n, element, True) for n, element in enumerate(info.elements)]
@@ -49,7 +57,7 @@ class Boundary:
             stored.capacity = (*before, self._size(alias.buffer, alias.axis, None), *after)
         tensor = stored if dtype is dtype.wide or dtype is STRING else widened(stored, dtype)
         tensor.declared = dtype
-        if alias and alias.output and alias.output not in self.values:  # Otherwise it is closed, or filled already.
+        if alias and alias.output and alias.output not in self.samples:  # Otherwise it is closed, or filled already.
             tensor.in_place = AliasedInput(alias, stored, dtype)
         return tensor
 
@@ -78,40 +86,59 @@ class Boundary:
             return tensor
         return compute(tensor.shape, lambda *i: narrow_types.narrow(tensor[i], dtype))
 
-    def describe(self, name: str, value: Tensor | Opaque) -> ValueInfo:
-        """What the next stage may know of a value. Equal formulas become equal names."""
-        if isinstance(value, Opaque):
-            return ValueInfo(name, value.type)
-        elements = evident_sizes(value)
-        return ValueInfo(
-            name,
-            f"tensor({value.type})",
-            tuple(map(self._label, value.shape)),
-            elements=None if elements is None else tuple(map(self._label, elements)),
-        )
+    def describe(self, values: Mapping[str, Tensor | Opaque]) -> tuple[ValueInfo, ...]:
+        """What another stage may know of some values. Equal sizes get equal names, numbered in order."""
+        labels: dict[Size, str] = {}
 
-    def _label(self, size: Size) -> int | str:
-        size = self.guards.simplify(size)
-        return size if isinstance(size, int) else repr(size)
+        def label(size: Size) -> int | str:
+            size = self.guards.simplify(size)
+            return size if isinstance(size, int) else labels.setdefault(size, f"n{len(labels)}")
+
+        def info(name: str, value: Tensor | Opaque) -> ValueInfo:
+            if isinstance(value, Opaque):
+                return ValueInfo(name, value.type)
+            shape, elements = tuple(map(label, value.shape)), evident_sizes(value)
+            labelled = None if elements is None else tuple(map(label, elements))
+            return ValueInfo(name, f"tensor({value.type})", shape, elements=labelled)
+
+        return tuple(info(*item) for item in values.items())
+
+    @contextmanager
+    def peeking(self, allowed: Container[Source] | None) -> Iterator[set[Source]]:
+        """Collects the elements that are looked at meanwhile. One that is not allowed raises NeedsData."""
+        self._peekable, self._peeked = allowed, set()
+        try:
+            yield self._peeked
+        finally:
+            self._peekable, self._peeked = None, set()
 
     def _size(self, name: str, position: int, declared: Dimension, element: bool = False) -> Size:
         if isinstance(declared, int):
             return declared
-        if (name, position, element) not in self._symbols:
-            value = self.values[name]
-            hint = int(value.flat[position] if element else value.shape[position])
-            symbol = self.guards.symbol(hint, signed=element)
-            self.sources.append(Source(symbol.name, name, position, element))
-            self._symbols[name, position, element] = symbol
+        source = Source(name, position, element)
+        if source not in self._symbols:
+            sample = self.samples[name]
+            hint = _element(sample, position) if element else sample.shape[position]
+            symbol = self._symbols[source] = self.guards.symbol(hint, signed=element)
+            self.sources[symbol] = source
             if declared is not None:
                 equal(symbol, self._named.setdefault((declared, hint), symbol))
-        return self.guards.simplify(self._symbols[name, position, element])
+        return self.guards.simplify(self._symbols[source])
 
     def _peek(self, name: str, dtype: DType, position: int) -> Size | float:
-        value = self.values[name]
-        if dtype is not dtype.wide or value.size > MOST_KNOWN:
+        if dtype is not dtype.wide or math.prod(self.samples[name].shape) > MOST_KNOWN:
             raise NeedsData
-        if dtype.is_float:
-            self.pinned[name] = value.tobytes().hex()
-            return float(value.flat[position])
-        return self._size(name, position, None, element=True)
+        if name in self._strided:
+            raise NeedsCopy("the elements of a value that grows decide a size")
+        if self._peekable is not None and Source(name, position, True) not in self._peekable:
+            raise NeedsData
+        self._peeked.add(Source(name, position, True))
+        element = self._size(name, position, None, element=True)
+        return float(np.array(pin(element), f"i{dtype.itemsize}").view(dtype.numpy)) if dtype.is_float else element
+
+
+def _element(sample: Sample, position: int) -> int:
+    """As the driver reads it."""
+    dtype = dtypes.BY_NAME[sample.dtype]
+    content = sample.data[position * dtype.itemsize :][: dtype.itemsize]
+    return min(int.from_bytes(content, "little", signed=dtype.kind in "if"), int(INT64.highest))

@@ -8,7 +8,7 @@ from typing import Any
 
 from jitort.graph.model import Graph
 from jitort.ir import dtypes, errors
-from jitort.ir.compiled.stage import FUNCTIONS
+from jitort.ir.dataflow import FUNCTIONS
 from jitort.ir.dtypes import BOOL, INT64, UINT8
 from jitort.ir.expr import Expr, KernelError, check, const, lift, node
 from jitort.ir.program import CustomDeclaration, ScalarSignature

@@ -16,6 +16,7 @@ from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from jitort.graph.model import Graph, Node
+from jitort.ir.dataflow import LoopStep
 from jitort.ir.guards import Guards
 from jitort.ir.sizes import Size, Var
 from jitort.ir.target import Target
@@ -33,8 +34,12 @@ class Opaque:
 
 
 class OnHost(Exception):
-    """Raised by a lowering to have the node run in Python, by the host operator of the same name."""
+    """Raised by a lowering to have the node run after the stage's kernels.
 
+    It runs in Python, by the host operator of the same name, or with a `loop` in the driver.
+    """
+
+    loop: LoopStep | None = None
     captured: tuple[str, ...] = ()  # the outer values that the step gets after the node's inputs
 
     def __init__(self, **attributes: Any) -> None:
@@ -65,6 +70,9 @@ class Site(Protocol):
 
     def on_host_with(self, body: Graph, **attributes: Any) -> OnHost:
         """What to raise for a host step that calls the subgraph. It also gets the attributes `body` and `captured`."""
+
+    def in_driver(self, body: Graph, carried: Sequence[str], **fields: Any) -> OnHost:
+        """What to raise for a LoopStep with these fields."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import ChainMap, deque
 from collections.abc import Container, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,34 +13,33 @@ import numpy as np
 
 from jitort.graph.model import Graph, Model, Node
 from jitort.ir import sizes
-from jitort.ir.compiled.stage import ENTROPY, Alias, Entry, HostStep
+from jitort.ir.compiled.stage import Alias, Entry, HostStep, Sample, Source
+from jitort.ir.dataflow import ENTROPY, Interface, LoopStep
 from jitort.ir.dtypes import INT64, UINT64, DType
 from jitort.ir.errors import Error, Fail, InvalidGraph
-from jitort.ir.guards import equal
+from jitort.ir.guards import Guards, equal
 from jitort.ir.program import Settings
 from jitort.ir.signature import ValueInfo
 from jitort.ir.sizes import Size, Var
 from jitort.ir.target import TARGETS
-from jitort.lower import ops, registry, speculation
+from jitort.lower import ops, pruning, registry, speculation
 from jitort.lower.boundary import Boundary
 from jitort.lower.custom import custom_lowerings
 from jitort.lower.finite import checked_finite
 from jitort.lower.passes.in_place import AliasedInput
 from jitort.lower.registry import Lowering, OnHost, Opaque
 from jitort.lower.tensor import Input, Tensor, ancestors
-from jitort.lower.tensor.known import NeedsData, known_size, known_sizes, unknowable
+from jitort.lower.tensor.known import NeedsData, evident_sizes, known_size, known_sizes, unknowable
 
 Scope = MutableMapping[str, Tensor | Opaque]
 
 
 @dataclass(frozen=True)
 class LoweredStage:
-    boundary: Boundary
+    interface: Interface
+    guards: Guards
     results: dict[str, tuple[Tensor, DType]]  # as they lie in memory, and the types of their arrays
-    host_steps: tuple[HostStep, ...]
-    next: Entry | None
     nodes: list[tuple[int, Node]]  # each lowered node, after the serial number at which its tensors begin
-    aliases: tuple[Alias, ...]  # that results are written into
 
 
 def supported(operator: str, version: int, custom: Container[str] = ()) -> bool:
@@ -48,9 +47,9 @@ def supported(operator: str, version: int, custom: Container[str] = ()) -> bool:
     return operator == "If" or operator in custom or registry.find(operator, version) is not None
 
 
-def lower_stage(model: Model, entry: Entry, values: Mapping[str, Any], settings: Settings) -> LoweredStage:
+def lower_stage(model: Model, entry: Entry, samples: Mapping[str, Sample], settings: Settings) -> LoweredStage:
     ops.register_all()
-    boundary = Boundary(values)
+    boundary = Boundary(entry, samples)
     walk = _Walk(model, entry, boundary, settings)
     solved = len(boundary.guards.solved)
     stage = walk.run()
@@ -65,22 +64,6 @@ def lower_stage(model: Model, entry: Entry, values: Mapping[str, Any], settings:
 
 def _closed(aliases: Iterable[Alias], outputs: Container[str]) -> tuple[Alias, ...]:
     return tuple(alias._replace(output="") if alias.output in outputs else alias for alias in aliases)
-
-
-def _needed(nodes: Sequence[Node], wanted: Iterable[str], available: Container[str]) -> list[Node]:
-    missing, kept = {name for name in wanted if name not in available}, []
-    for node in reversed(nodes):
-        if not missing.isdisjoint(node.outputs):
-            kept.append(node)
-            missing.update(name for name in node.needs if name not in available)
-    return kept[::-1]
-
-
-def _branch(node: Node, taken: bool) -> list[Node]:
-    """The nodes that stand for an If, once its way is known."""
-    graph: Graph = node.attributes["then_branch" if taken else "else_branch"]
-    pairs = [(inner.name, outer) for inner, outer in zip(graph.outputs, node.outputs) if outer]
-    return [*graph.nodes, *[Node(node.number, "Identity", node.version, node.name, (a,), (b,), {}) for a, b in pairs]]
 
 
 class _Walk:
@@ -104,17 +87,20 @@ class _Walk:
         self.misused: set[str] = set()  # outputs whose aliases were taken, and must not be
         self.branches = dict(entry.branches)
         self.constants: set[str] = set()  # A later stage makes these again for itself.
-        self.hosted: set[str] = set()  # There after this stage's host steps.
+        self.hosted: set[str] = set()  # There after this stage's steps.
         self.postponed: set[str] = set()
         self.kept: dict[str, None] = {}  # what postponed nodes need
-        self.host_steps: list[HostStep] = []
+        self.steps: list[HostStep | LoopStep] = []
+        self.decisive: set[Source] = set()  # the elements that have decided an If
+        self.decided: set[int] = set()  # the numbers of those Ifs
         self.nodes: list[tuple[int, Node]] = []
         self.measured: list[str] = []
         self.counters: tuple[Var, ...] = ()
         self.entropy: Tensor = Input(ENTROPY, (2,), UINT64, unknowable)
 
     def run(self) -> LoweredStage:
-        pending = deque(_needed(self._flattened(), self.entry.wanted, self.given))
+        nodes = pruning.inlined(self.model.graphs[self.entry.scope], self.branches)
+        pending = deque(pruning.needed(list(nodes), self.entry.wanted, self.given))
         while pending:
             node = pending.popleft()
             try:
@@ -123,23 +109,12 @@ class _Walk:
             except NeedsData:
                 self.postponed.update(filter(None, node.outputs))
                 self.kept.update(dict.fromkeys((*node.needs, *self.measured)))
-            except OnHost as step:
-                inputs = node.inputs + step.captured
-                self.host_steps.append(
-                    HostStep(node.operator, inputs, node.outputs, step.attributes, node.place, self.check_finite)
-                )
+            except OnHost as raised:
+                inputs, place = node.inputs + raised.captured, node.place
+                step = HostStep(node.operator, inputs, node.outputs, raised.attributes, place, self.check_finite)
+                self.steps.append(raised.loop or step)
                 self.hosted.update(filter(None, node.outputs))
         return self._finish()
-
-    def _flattened(self) -> list[Node]:
-        nodes, pending = [], deque(self.model.graphs[self.entry.scope].nodes)
-        while pending:
-            node = pending.popleft()
-            if node.operator == "If" and node.number in self.branches:
-                pending.extendleft(reversed(_branch(node, self.branches[node.number])))
-            else:
-                nodes.append(node)
-        return nodes
 
     def _lowering(self, node: Node) -> Lowering | None:
         return self.custom.get(node.operator) or registry.find(node.operator, node.version)
@@ -165,7 +140,7 @@ class _Walk:
     def _choose(self, node: Node) -> list[Node]:
         condition = self._tensor(node.inputs[0])
         try:
-            taken = self.branches[node.number] = not equal(known_size(condition), 0)
+            taken = self.branches[node.number] = self._decide(node, condition)
         except NeedsData:
             if not self.counters:
                 raise
@@ -173,7 +148,18 @@ class _Walk:
             sides = [partial(self.lower_graph, node.attributes[side], ()) for side in ("then_branch", "else_branch")]
             self.scope.update(zip(node.outputs, speculation.either(condition, *sides, guards=self.boundary.guards)))
             return []
-        return _needed(_branch(node, taken), node.outputs, ())
+        return pruning.needed(pruning.branch(node, taken), node.outputs)
+
+    def _decide(self, node: Node, condition: Tensor) -> bool:
+        """A stage branches on its arguments' elements once. With more such Ifs, it would need a form for each path."""
+        if self.counters:
+            return not equal(known_size(condition), 0)
+        with self.boundary.peeking(self.decisive or None) as peeked:
+            taken = not equal(known_size(condition), 0)
+        if peeked:
+            self.decisive |= peeked
+            self.decided.add(node.number)
+        return taken
 
     def _apply(self, node: Node) -> None:
         lowering = self._lowering(node)
@@ -193,7 +179,8 @@ class _Walk:
                 inherited = next((dtype for dtype in types if dtype.wide is result.dtype), result.dtype)
                 typed = result if result.declared or inherited is result.dtype else result.as_type(inherited)
                 self.scope[name] = checked_finite(typed, name) if self.check_finite else typed
-        if not lowering.random and not self.measured and self.constants.issuperset(node.needs):
+        varies = lowering.random or self.measured or node.number in self.decided
+        if not varies and self.constants.issuperset(node.needs):
             self.constants.update(node.outputs)
 
     @contextmanager
@@ -237,7 +224,7 @@ class _Walk:
         self.branches, self.measured, self.constants = {}, [], set()
         wanted = [info.name for info in graph.outputs]
         try:
-            pending = deque(_needed(graph.nodes, wanted, ()))
+            pending = deque(pruning.needed(graph.nodes, wanted))
             while pending:
                 pending.extendleft(reversed(self._visit(pending.popleft())))
             if any(isinstance(self._value(name), Opaque) for name in wanted):
@@ -249,40 +236,74 @@ class _Walk:
             self.boundary.guards.place = self.node.place
 
     def on_host_with(self, body: Graph, **attributes: Any) -> OnHost:
+        entry, captured = self._entry_of(body)
+        raised = OnHost(body=entry, captured=len(captured), **attributes)
+        raised.captured = captured
+        return raised
+
+    def in_driver(self, body: Graph, carried: Sequence[str], **fields: Any) -> OnHost:
+        raised, (entry, captured) = OnHost(), self._entry_of(body)
+        loop = LoopStep(self.node.place, entry, tuple(carried), captured, self.node.outputs, **fields)
+        raised.loop = replace(
+            loop,
+            carried=tuple(map(self._dense, loop.carried)),
+            captured=tuple(map(self._dense, captured)),
+            scanned=tuple((self._dense(name), way) for name, way in loop.scanned),
+        )
+        return raised
+
+    def _entry_of(self, body: Graph) -> tuple[Entry, tuple[str, ...]]:
         captured = tuple(name for name in body.captured if name in self.given or name not in self.model.weights)
         own = [ValueInfo(info.name) for info in body.inputs]
-        outer = [self.boundary.describe(name, self._value(name)) for name in captured]
-        entry = Entry((*own, *outer), tuple(info.name for info in body.outputs), scope=body.number)
-        step = OnHost(body=entry, captured=len(captured), **attributes)
-        step.captured = captured
-        return step
+        outer = self.boundary.describe({name: self._value(name) for name in captured})
+        return Entry((*own, *outer), tuple(info.name for info in body.outputs), scope=body.number), captured
+
+    def _dense(self, name: str) -> str:
+        """The name of the value, or of a copy if it may be the front of a larger array."""
+        if name not in self.entry.strided:
+            return name
+        self.scope[copy := f"\0copy of {name}"] = self._tensor(name).as_type(self._tensor(name).type)
+        return copy
 
     def _finish(self) -> LoweredStage:
         def remade(name: str) -> bool:
             return name in self.constants or (name in self.model.weights and name not in self.given)
 
-        passed_on = [name for name in self.kept if not remade(name)] + list(self.entry.wanted)
-        passed_on = [name for name in dict.fromkeys(passed_on) if name not in self.postponed]
-        on_host = [name for step in self.host_steps for name in step.inputs if name]
-        fresh = [
-            name for name in dict.fromkeys(passed_on + on_host) if name not in self.given and name not in self.hosted
-        ]
+        passed_on = sorted(name for name in self.kept if not remade(name) and name not in self.postponed)
+        finished = [name for name in self.entry.wanted if name and name not in self.postponed]
+        stepped = [name for step in self.steps for name in step.inputs if name]
+        used = dict.fromkeys(passed_on + finished + stepped)
+        fresh = [name for name in used if name not in self.given and name not in self.hosted]
         results = {name: (self.boundary.leave(self._tensor(name)), self._tensor(name).type) for name in fresh}
-        filled = self._write_in_place(results, {*passed_on, *on_host})
-        following = None
+        filled, following = self._write_in_place(results, used), None
         if self.postponed:
-            if not fresh and not self.host_steps:
+            if not fresh and not self.steps and not self.decided:
                 raise Fail(f"the shape of {min(self.postponed)!r} depends on values that cannot serve as sizes")
-            available = tuple(
-                ValueInfo(name) if name in self.hosted else self.boundary.describe(name, self._value(name))
-                for name in passed_on
-            )
             elsewhere = {*fresh, *self.hosted} - {alias.output for alias in filled}
-            # What a host step gives may be a view of its input, which must then stay as it is.
-            lent = {alias.output for alias in self.entry.aliases if alias.axis is None and alias.input in on_host}
-            aliases, branches = _closed(self.entry.aliases, elsewhere | lent), tuple(sorted(self.branches.items()))
-            following = Entry(available, self.entry.wanted, branches, self.entry.scope, aliases)
-        return LoweredStage(self.boundary, results, tuple(self.host_steps), following, self.nodes, filled)
+            # What a step gives may be a view of its input, which must then stay as it is.
+            lent = {alias.output for alias in self.entry.aliases if alias.axis is None and alias.input in stepped}
+            following = self._next_entry(passed_on, elsewhere | lent | ({*finished} - {*passed_on}))
+        sized = {name: evident_sizes(self._tensor(name)) for name in passed_on if name in results}
+        interface = Interface(
+            self.entry,
+            self.boundary.expected,
+            self.boundary.sources,
+            list(self.guards.facts.values()),
+            tuple(self.boundary.strings),
+            filled,
+            tuple(self.steps),
+            following,
+            {name: tuple(elements) for name, elements in sized.items() if elements is not None},
+        )
+        return LoweredStage(interface, self.guards, results, self.nodes)
+
+    def _next_entry(self, passed_on: list[str], unaliased: set[str]) -> Entry:
+        available = self.boundary.describe(
+            {name: Opaque(name) if name in self.hosted else self._value(name) for name in passed_on}
+        )
+        wanted = tuple(name if name in self.postponed else "" for name in self.entry.wanted)
+        branches = pruning.unfinished(self.model.graphs[self.entry.scope], self.branches, wanted, {*passed_on})
+        return Entry(available, wanted, branches, self.entry.scope, _closed(self.entry.aliases, unaliased))
 
     def _write_in_place(
         self, results: dict[str, tuple[Tensor, DType]], needed_later: Container[str]

@@ -9,6 +9,7 @@ from support import assert_same, model, rand
 
 import jitort
 from jitort.cli import main
+from jitort.ir.compiled.stage import Sample
 from jitort.runtime.system.processor import choose_target
 
 WEIGHT = rand(8, 8)
@@ -58,10 +59,11 @@ def test_listed_sizes_get_their_own_stages_which_sessions_prefer(tmp_path):
     assert jitort.warmup(path, {"batch": [4, 8]}, progress=False) == 2
     assert jitort.warmup(path, {"batch": 8}, progress=False) == 0
     session = never_compiling(path)
-    for batch, programs in (5, 1), (8, 2), (6, 2), (4, 3), (8, 3):
+    for batch in 5, 8, 6, 4, 8:
         x = rand(batch, 8)
         assert_same(session.run(None, {"x": x}), [x @ WEIGHT])
-        assert session.cache_info().programs == programs
+        dispatcher = session._runner.request(None, {"x": x}).invocation.dispatcher
+        assert bool(session._program.provide(dispatcher, [Sample.of(x)]).stage.symbols) == (batch not in (4, 8))
 
 
 def test_sample_inputs_reach_later_stages(tmp_path):
@@ -77,8 +79,28 @@ def test_targets_lie_side_by_side_even_if_they_cannot_run_here(tmp_path):
     path = saved(tmp_path, "(float[?, 8] x) => (y) { y = MatMul(x, w) }")
     counts = [jitort.warmup(path, {"x:0": 2}, cpu=cpu, progress=False) for cpu in (foreign, None, foreign, None)]
     assert counts == [1, 1, 0, 0]
+    assert jitort.warmup(saved(tmp_path, DATA_DEPENDENT), cpu=foreign, progress=False) >= 2
+    behind_python = "(string[n] x) => (y) { f = Cast<to=1>(x)  y = Neg(f) }"
     with pytest.raises(jitort.Fail, match="only a run can reach"):
-        jitort.warmup(saved(tmp_path, DATA_DEPENDENT), cpu=foreign, progress=False)
+        jitort.warmup(saved(tmp_path, behind_python), cpu=foreign, progress=False)
+
+
+def test_stages_are_compiled_before_any_run_reaches_them(tmp_path, monkeypatch):
+    path = saved(
+        tmp_path,
+        """(float[n] x, bool flag) => (y) { s = ReduceSum<keepdims=0>(x)  z = Sub(s, s)
+        above = Greater(s, z)
+        a = If(above) <then_branch = t () => (p) { p = NonZero(x) }, else_branch = e () => (q) { q = Shape(x) }>
+        y = If(flag) <then_branch = t () => (u) { u = Neg(a) }, else_branch = e () => (v) { v = Abs(a) }> }""",
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr("jitort.aot.warmup.runnable_targets", list)
+        jitort.warmup(path, {"n": range(1, 50)}, progress=False)
+    session = never_compiling(path)
+    for x in np.float32([0, 2, 3]), np.float32([1]), -np.ones(9, np.float32):
+        for flag in False, True:
+            want = np.array(x.nonzero() if x.sum() > 0 else x.shape) * (-1 if flag else 1)
+            assert_same(session.run(None, {"x": x, "flag": np.array(flag)}), [want])
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
-from support import agrees, assert_same, model_for, session
+from support import agrees, assert_same, model_for, samples, session
 
 from jitort.compiler import Compiler
 from jitort.ir.compiled.stage import Entry
@@ -267,6 +267,7 @@ def test_each_target_gets_its_own_instructions(random, kernels, name, instructio
 def compile_for(name, proto, feeds):
     compiler = Compiler(proto.SerializeToString(), Settings(name))
     store = SimpleNamespace(
-        reuse_kernel=lambda _: None, ensure_kernel=lambda _, make: make(), ensure_weight=lambda *_: None
+        reuse_kernel=lambda _: None, ensure_code=lambda _, make: make(), ensure_weight=lambda *_: None
     )
-    compiler.stage(Entry(compiler.signature.inputs, tuple(output.name for output in proto.graph.output)), feeds, store)
+    entry = Entry(compiler.signature.inputs, tuple(output.name for output in proto.graph.output))
+    compiler.stage(entry, samples(feeds), store)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import onnxruntime
 import pytest
-from support import agrees, assert_same, i64, model_for, rand, session
+from support import agrees, assert_same, i64, model_for, rand, samples, session
 
 import jitort
 from jitort.compiler import Compiler, build_driver
@@ -182,12 +182,12 @@ def test_threads_change_no_bit():
 
 
 def test_no_division_reaches_the_innermost_loop(monkeypatch, tmp_path):
-    monkeypatch.setattr("jitort.runtime.execution.store._shared_kernels", OrderedDict())
+    monkeypatch.setattr("jitort.runtime.execution.store._shared_code", OrderedDict())
     monkeypatch.setenv("JITORT_DUMP", str(tmp_path))
     feeds = dict(x=rand(2, 9, 512))
     proto = model_for("y = MatMul(x, w)", feeds, open_shapes=True, w=rand(512, 512))
     compiler = Compiler(proto.SerializeToString(), Settings("znver3"))
-    compiler.stage(Entry(compiler.signature.inputs, ("y",)), feeds, MemoryStore())
+    compiler.stage(Entry(compiler.signature.inputs, ("y",)), samples(feeds), MemoryStore())
     blocks = re.split(r"^(?=\.LBB)", next(tmp_path.glob("*.s")).read_text(), flags=re.MULTILINE)
     hottest = max(blocks, key=lambda block: block.count("vfmadd"))
     assert f"jne\t{hottest.partition(':')[0]}\n" in hottest and "div" not in hottest
@@ -195,15 +195,13 @@ def test_no_division_reaches_the_innermost_loop(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(("name", "instruction"), [("icelake", "zmm"), ("haswell", "ymm"), ("armv8", "fmla")])
 def test_every_family_of_targets_compiles(name, instruction, monkeypatch, tmp_path):
-    monkeypatch.setattr(
-        "jitort.runtime.execution.store._shared_kernels", OrderedDict()
-    )  # What is recalled is not dumped.
+    monkeypatch.setattr("jitort.runtime.execution.store._shared_code", OrderedDict())  # What is recalled is not dumped.
     monkeypatch.setenv("JITORT_DUMP", str(tmp_path))
     compiler = Compiler(attention_model().SerializeToString(), Settings(name))
-    compiler.stage(Entry(compiler.signature.inputs, ("y",)), attention_feeds(5, 7), MemoryStore())
+    compiler.stage(Entry(compiler.signature.inputs, ("y",)), samples(attention_feeds(5, 7)), MemoryStore())
     assert {path.suffix for path in tmp_path.iterdir()} == {".graph", ".loops", ".ll", ".s"}
     assert instruction in next(tmp_path.glob("*.s")).read_text()
-    assert build_driver(name).code
+    assert build_driver(TARGETS[name].architecture).content
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int8, np.float64])

@@ -1,6 +1,6 @@
 """A mode in which touching memory just outside a buffer kills the process.
 
-Each native call runs twice on copies of its buffers: once with each starting right after an unreadable page, and once
+Each run is made twice on copies of its inputs: once with each buffer starting right after an unreadable page, and once
 with each ending right before one. What has not been written yet holds NaN.
 """
 
@@ -11,11 +11,13 @@ from unittest import mock
 
 import numpy as np
 
-from jitort.codegen.driver import memory_plan
-from jitort.ir.compiled.abi import PlanWord
+from jitort.codegen.driver import memory_plan, script
+from jitort.ir.compiled.script import Op
+from jitort.ir.dtypes import UINT8
 from jitort.runtime.execution.executor import Executor
-from jitort.runtime.execution.plan import Plan
+from jitort.runtime.execution.store import MemoryStore
 from jitort.runtime.memory.addresses import address_of
+from jitort.runtime.memory.allocators import Arena, Arenas
 
 _PAGE = mmap.PAGESIZE
 _protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
@@ -38,44 +40,50 @@ def fenced(array, at_end):
     return copy
 
 
+class _FencedArenas(Arenas):
+    def __init__(self, at_end):
+        super().__init__(keep=False)
+        self.at_end, self.is_controlled = at_end, True
+
+    def bytes(self, size):
+        return fenced_bytes(size, self.at_end)
+
+    def allocate(self, size):
+        return Arena(self.bytes(size))
+
+
 @contextmanager
 def guard_pages():
-    """It holds for the stages that are compiled and bound meanwhile, and for runs on one Python thread."""
-    bind, drive, bound = Plan.__init__, Executor._drive, {}
+    """It holds for the stages that are compiled meanwhile. Weights only end at a page."""
+    run, weight = Executor.run, MemoryStore.weight
 
-    def bind_and_note(plan, linked, sizes, threads):
-        bind(plan, linked, sizes, threads)
-        bound[plan] = sizes, threads
-
-    def drive_fenced(executor, plan, arrays):
-        if plan.linked.aliases or not all(array.flags.c_contiguous for array in arrays):
-            drive(executor, plan, arrays)  # Copies would not share their memory, or keep their strides.
-            return
+    def run_fenced(executor, invocation, arguments, is_checked=True):
+        if invocation.dispatcher.entry.aliases or isinstance(executor.arenas, _FencedArenas):
+            return run(executor, invocation, arguments, is_checked)  # Copies would not share their memory.
+        draws = executor._entropy[1]
         for at_end in False, True:
-            _drive_on_copies(drive, executor, plan, arrays, *bound[plan], at_end)
+            executor._entropy[1] = draws
+            copies = tuple(fenced(x, at_end) if _is_numeric(x) else x for x in arguments)
+            outputs = run(executor.under(None, arenas=_FencedArenas(at_end)), invocation, copies, is_checked)
+        return outputs
 
     with (
-        mock.patch.object(Plan, "__init__", bind_and_note),
-        mock.patch.object(Executor, "_drive", drive_fenced),
-        mock.patch.object(
-            memory_plan, "plan_blocks", lambda lives, _: [memory_plan.Block([buffer]) for buffer in lives]
-        ),
+        mock.patch.object(Executor, "run", run_fenced),
+        mock.patch.object(MemoryStore, "weight", lambda store, key: fenced(weight(store, key), True)),
+        mock.patch.object(script._Writer, "bind_blocks", _allocate_each),
     ):
         yield
 
 
-def _drive_on_copies(drive, executor, plan, arrays, sizes, threads, at_end):
-    inputs, results = arrays[: len(plan.linked.inputs)], arrays[len(plan.linked.inputs) :]
-    outputs = [fenced_bytes(x.nbytes, at_end).view(x.dtype).reshape(x.shape) for x in results]
-    blocks = [fenced_bytes(size, at_end) for size in sizes.blocks]
-    weights = [fenced(weight, at_end) for weight in plan.linked._weights]
-    scratch = fenced_bytes(threads * int(plan._words[PlanWord.SCRATCH_STRIDE]), at_end)
-    workspace = executor.arenas.take(plan.workspace)
-    addresses = [address_of(block) - workspace.address for block in blocks] + list(map(address_of, weights))
-    start = PlanWord.FRAME + len(arrays)
-    plan._words[start : start + len(addresses)] = addresses
-    plan._words[PlanWord.SCRATCH] = address_of(scratch) - workspace.address
-    with mock.patch.object(executor.arenas, "take", lambda _: workspace):
-        drive(executor, plan, (*[fenced(x, at_end) for x in inputs], *outputs))
-    for result, output in zip(results, outputs):
-        result[...] = output
+def _is_numeric(value):
+    return type(value) is np.ndarray and value.dtype.kind not in "OUST"
+
+
+def _allocate_each(writer, plan):
+    """Temporaries are allocated as results are, so the workspace holds only scratch memory."""
+    a = writer.a
+    for buffer in plan.lives:
+        size = a.largest([a.size(memory_plan.byte_size(buffer))])
+        a.emit(Op.ALLOCATE, position := a.new_values(), UINT8.code, -1, size)
+        writer.places[buffer] = a.compute(Op.ADDRESS, position)
+    return a.constant(0)

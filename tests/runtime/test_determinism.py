@@ -36,7 +36,7 @@ def test_equal_bits_for_any_threads_from_a_cold_or_a_warm_cache(monkeypatch, tmp
 
     def bits(threads, folder, compilations):
         monkeypatch.setenv("JITORT_CACHE_DIR", str(tmp_path / folder))
-        monkeypatch.setattr("jitort.runtime.execution.store._shared_kernels", OrderedDict())  # as in a new process
+        monkeypatch.setattr("jitort.runtime.execution.store._shared_code", OrderedDict())  # as in a new process
         opened = session(proto, threads=threads)
         results = opened.run(None, feeds)
         assert opened.cache_info().compilations == compilations
@@ -72,7 +72,7 @@ def test_the_callers_float_mode_changes_nothing(bits, monkeypatch, tmp_path):
 
     def results(folder):
         monkeypatch.setenv("JITORT_CACHE_DIR", str(tmp_path / folder))
-        monkeypatch.setattr("jitort.runtime.execution.store._shared_kernels", OrderedDict())
+        monkeypatch.setattr("jitort.runtime.execution.store._shared_code", OrderedDict())
         opened = session(proto, threads=2)
         return {b"".join(y.tobytes() for y in opened.run(None, feeds | dict(listed=[1e-40, 0.1]))) for _ in range(5)}
 

@@ -13,12 +13,11 @@ from support import assert_same, i64, model_for, rand, session
 
 LOOP = 'y = Loop(n, "", x) <body = b (int64 i, bool go, v) => (bool go, w) {{ {} }}>'
 TRIPS = {"x": rand(4), "n": i64(3)}, {"n": i64(2**60)}
+FROM_OPTIONAL = "l = OptionalGetElement(o)  c = ConcatFromSequence<axis=0>(l)  w = Sin(c)"
 CASES = {
     "a native loop": (LOOP.format("w = Sin(v)"), *TRIPS),
-    "a loop in Python": (
-        LOOP.format("s = SequenceConstruct(v)  c = ConcatFromSequence<axis=0>(s)  w = Sin(c)"),
-        *TRIPS,
-    ),
+    "a loop of stages": (LOOP.format("a = Unsqueeze(i, zero)  p = Slice(v, a, a)  w = Concat<axis=0>(v, p)"), *TRIPS),
+    "a loop that calls Python": (LOOP.format("s = SequenceConstruct(v)  o = Optional(s)  " + FROM_OPTIONAL), *TRIPS),
     "one kernel": (
         "p = Mul(x, z)  s = Sin(p)  y = ReduceMax<axes=[1]>(s)",
         {"x": rand(300, 1), "z": rand(1, 200)},
@@ -50,8 +49,8 @@ def ctrl_c_within(function):
 
 @pytest.mark.parametrize(("nodes", "short", "long"), CASES.values(), ids=CASES)
 def test_ctrl_c_stops_a_long_run(nodes, short, long):
-    opened = session(model_for(nodes, short, opset=17, open_shapes=True), threads=2)
+    opened = session(model_for(nodes, short, opset=17, open_shapes=True, zero=i64([0])), threads=2)
     before = opened.run(None, short)
-    with ctrl_c_within("_drive"), pytest.raises(KeyboardInterrupt):
+    with ctrl_c_within("serve"), pytest.raises(KeyboardInterrupt):
         opened.run(None, short | long)
     assert_same(opened.run(None, short), before, rtol=0, atol=0)

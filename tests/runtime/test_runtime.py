@@ -7,7 +7,10 @@ import logging
 import os
 import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,7 +18,6 @@ import pytest
 from support import assert_same, i64, model, rand, session
 
 import jitort
-from jitort.runtime.execution import dispatch
 
 W = rand(64, 64) / 8
 LAYERS = model("(float[N,64] x) => (float[N,64] y) { a = MatMul(x, w)  t = Tanh(a)  y = MatMul(t, w) }", w=W)
@@ -37,16 +39,21 @@ def use(one, rows=3, options=None):
 
 
 def workers():
-    return {thread for thread in threading.enumerate() if thread.name.startswith("jitort-1")}
+    """The system's threads of that name, which Python does not know."""
+    return {task.name for task in Path("/proc/self/task").iterdir() if _name_of(task) == "jitort-worker"}
 
 
-def test_new_shapes_need_only_plans_and_these_are_bounded(monkeypatch):
-    monkeypatch.setattr(dispatch, "MOST_PLANS", 8)
+def _name_of(task):
+    with suppress(OSError):  # It has just ended.
+        return (task / "comm").read_text().strip()
+
+
+def test_new_shapes_need_nothing_new():
     one = opened()
     for rows in range(2, 30):
         use(one, rows)
     info = one.cache_info()
-    assert (info.programs, info.plans) == (1, 8)
+    assert (info.programs, info.plans) == (1, 1)
     assert info.compilations <= 1
 
 
@@ -92,8 +99,10 @@ def test_workers_start_with_the_first_run_and_end_with_the_session():
     use(one)
     (worker,) = workers() - before
     del one
-    worker.join(60)
-    assert not worker.is_alive()
+    for _ in range(1000):  # It has been joined, and the system may list it a moment longer.
+        if worker in workers():
+            time.sleep(0.01)
+    assert worker not in workers()
 
 
 def test_sessions_share_the_global_pool():

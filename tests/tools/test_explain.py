@@ -176,10 +176,10 @@ def test_a_native_loop_counts_every_trip(report):
     assert (step["calls"], step["operations"], step["bytes"]) == (7, 7 * 4, 7 * 32)
 
 
-def test_a_loop_in_python_counts_each_trip_at_its_own_size(report):
+def test_an_unfused_loop_counts_each_trip_at_its_own_size(report):
     proto = loop("d = Concat<axis=0>(s, s)  t = Neg(d)")
     outer, *bodies = report(proto, trips=i64(3), start=np.array(True))["stages"]
-    assert [(step["kind"], step["calls"], step["floor_seconds"]) for step in outer["steps"]][-1] == ("python", 1, None)
+    assert "python" not in [step["kind"] for step in outer["steps"]]
     assert {stage["role"] for stage in bodies} == {"the body of Loop node 'y'"}
     negations = [step for stage in bodies for step in stage["steps"] if "Neg" in operators(step["nodes"])]
     assert [sum(step[key] for step in negations) for key in ("calls", "operations")] == [3, 8 + 16 + 32]

@@ -1,100 +1,144 @@
-"""The thread pool, written as loop IR.
+"""The thread pool. This is native code: see `llvm.translator`.
 
-A job is cut into chunks, and `TICKETS` counts those that nobody has taken. Whoever takes one may read the job, which
-cannot end before that chunk does. So the caller never waits for a worker that is asleep, or has lost its core.
+A caller cuts its tasks into chunks, and the chunks into a range for each thread. A thread works through its own range,
+so it meets the same data in kernel after kernel, and then steals from the others. Concurrent callers post a job each.
+
+A range's *tickets* count the chunks that nobody has taken. Whoever takes one may read the job, which cannot end before
+that chunk does. So a caller never waits for a worker that is asleep, or has lost its core. Each worker that hears of a
+job wakes two more, so 64 threads are awake after six steps.
 """
 
 from __future__ import annotations
 
-from enum import IntEnum
+from jitort.codegen.driver.primitives import (
+    atomic_add,
+    atomic_load,
+    atomic_swap,
+    call_kernel,
+    float_mode,
+    post_semaphore,
+    publish,
+    relax,
+    swap_float_mode,
+    wait_semaphore,
+    yield_thread,
+)
+from jitort.codegen.llvm.translator import address_of
+from jitort.ir.compiled.abi import APART, Job, Pool, Worker
+from jitort.ir.compiled.structs import Words
 
-from jitort.codegen.driver.words import Words, call
-from jitort.ir.compiled import abi
-from jitort.ir.compiled.abi import PoolWord
-from jitort.ir.dtypes import INT64
-from jitort.ir.expr import Expr, Scalar, as_expr, as_index, minimum, node
-from jitort.ir.loops import Builder, Register
-
-_LEAST_SHARED_WORK = 1 << 19  # Handing out less, a few microseconds' worth, takes longer than doing it.
 CHUNKS_FOR_A_THREAD = 8
+_LEAST_SHARED_WORK = 1 << 19  # Handing out less, a few microseconds' worth, takes longer than doing it.
+_WORK_FOR_A_THREAD = 1 << 17  # that is worth waking it for
 _SPINS_BEFORE_YIELD = 256
 
 
-class _Job(IntEnum):
-    FUNCTION, ARGUMENTS, FIRST, END, CHUNK, CHUNKS, SCRATCH, SCRATCH_STRIDE, STATUS = range(
-        PoolWord.JOB, PoolWord.JOB + 9
-    )
-
-
 def run_tasks(
-    b: Builder, pool: Words, kernel: Expr, arguments: Expr, first: Expr, end: Expr, work: Expr, *scratch: Expr
-) -> Expr:
-    """Run some tasks of a kernel, with the pool's help if that pays. Gives the status."""
-    threads, status, shared = b.let(pool[PoolWord.THREADS]), b.register(0), b.register(False)
-    with b.branch((threads > 1) & (work >= _LEAST_SHARED_WORK) & (end - first > 1)):
-        b.assign(shared, pool.atomic("xchg", PoolWord.BUSY, 1).eq(0))
-    with b.branch(shared.value):
-        chunk = b.let((end - first - 1) / (threads * CHUNKS_FOR_A_THREAD) + 1)
-        chunks = b.let((end - first - 1) / chunk + 1)
-        job: list[Scalar] = [kernel, arguments, first, end, chunk, chunks, *scratch, 0]
-        for word, value in zip(_Job, job, strict=True):
-            b.store(pool[word], value)
-        b.store(pool[PoolWord.UNFINISHED], chunks)
-        b.let(pool.atomic("xchg", PoolWord.TICKETS, chunks))
-        for n in b.loop(as_index(b.let(minimum(threads, chunks) - 1))):
-            lock, asleep = _worker_words(as_expr(n + 1))
-            with b.branch(pool.atomic("load", asleep).ne(0)), b.branch(pool.atomic("xchg", asleep, 0).ne(0)):
-                b.let(call(pool[PoolWord.RELEASE], pool[lock]))
-        _take_chunks(b, pool, as_expr(0))
-        spins = b.register(0)
-        with b.repeat_while(pool.atomic("load", PoolWord.UNFINISHED) > 0):
-            _spin(b, pool, spins)
-        b.assign(status, pool[_Job.STATUS])
-        b.let(pool.atomic("xchg", PoolWord.BUSY, 0))
-    with b.otherwise():
-        b.assign(status, call(kernel, arguments, first, end, scratch[0]))
-    return status.value
+    pool: Pool, kernel: int, arguments: Words, first: int, end: int, work: int, scratch: int, scratch_stride: int
+) -> int:
+    """Run some tasks of a kernel, with the workers' help if that pays. It gives the kernel's status."""
+    threads = min(min(pool.threads, end - first), work // _WORK_FOR_A_THREAD)
+    job = claim_job(pool) if threads > 1 and work >= _LEAST_SHARED_WORK else Job(0)
+    if not job:
+        return call_kernel(kernel, arguments, first, end, scratch)
+    job.kernel, job.arguments, job.first, job.end, job.status = kernel, arguments, first, end, 0
+    job.scratch, job.scratch_stride, job.ranges = scratch, scratch_stride, threads
+    job.chunk = (end - first - 1) // (threads * CHUNKS_FOR_A_THREAD) + 1
+    job.chunks = (end - first - 1) // job.chunk + 1
+    publish(unfinished_of(job), job.chunks)
+    for n in range(threads):
+        publish(tickets_of(job, n), start_of_range(job, n + 1) - start_of_range(job, n))
+    publish(address_of(pool.board.wanted), threads)
+    atomic_add(address_of(pool.board.announcements), 1)
+    wake_children(pool, 0)
+    help_with(pool, job, 0)
+    spins = 0
+    while atomic_load(unfinished_of(job)):
+        spins = spin(spins)
+    status = job.status
+    publish(address_of(job.is_taken), 0)
+    return status
 
 
-def _take_chunks(b: Builder, pool: Words, thread: Expr) -> None:
-    ticket = b.register(pool.atomic("add", PoolWord.TICKETS, -1))
-    with b.repeat_while(ticket.value > 0):
-        first = b.let(pool[_Job.FIRST] + (pool[_Job.CHUNKS] - ticket.value) * pool[_Job.CHUNK])
-        end, scratch = minimum(first + pool[_Job.CHUNK], pool[_Job.END]), thread * pool[_Job.SCRATCH_STRIDE]
-        status = b.let(call(pool[_Job.FUNCTION], pool[_Job.ARGUMENTS], first, end, pool[_Job.SCRATCH] + scratch))
-        with b.branch(status.ne(0)):
-            b.let(pool.atomic("xchg", _Job.STATUS, status))
-        b.let(pool.atomic("add", PoolWord.UNFINISHED, -1))
-        b.assign(ticket, pool.atomic("add", PoolWord.TICKETS, -1))
+def serve(worker: Worker) -> None:
+    """The life of a worker thread. It returns once the pool is closed."""
+    pool, board, heard, spins = worker.pool, worker.pool.board, 0, 0
+    swap_float_mode(float_mode(pool.flushes))
+    while not atomic_load(address_of(board.is_closed)):
+        announcements = atomic_load(address_of(board.announcements))
+        if announcements != heard:
+            heard, spins = announcements, 0
+            wake_children(pool, worker.number)
+            for n in range(atomic_load(address_of(board.most_jobs))):
+                help_with(pool, Job(pool.jobs + n * pool.job_bytes), worker.number)
+        elif spins < pool.spins:
+            spins = spin(spins)
+        else:
+            sleep(worker, heard)
 
 
-def _spin(b: Builder, pool: Words, spins: Register) -> None:
+def claim_job(pool: Pool) -> Job:
+    """None is free only if there are more callers than threads, and then no worker would find a core."""
+    for n in range(pool.threads):
+        job = Job(pool.jobs + n * pool.job_bytes)
+        if not atomic_swap(address_of(job.is_taken), 1):
+            while atomic_load(address_of(pool.board.most_jobs)) <= n:
+                atomic_swap(address_of(pool.board.most_jobs), n + 1)
+            return job
+    return Job(0)
+
+
+def unfinished_of(job: Job) -> int:
+    return job.address + APART
+
+
+def tickets_of(job: Job, number: int) -> int:
+    return job.address + (2 + number) * APART
+
+
+def start_of_range(job: Job, number: int) -> int:
+    return number * job.chunks // job.ranges
+
+
+def help_with(pool: Pool, job: Job, thread: int) -> None:
+    for step in range(pool.threads):
+        if not atomic_load(unfinished_of(job)):
+            break
+        number, done = (thread + step) % pool.threads, 0
+        while atomic_load(tickets_of(job, number)) > 0:
+            ticket = atomic_add(tickets_of(job, number), -1)
+            if ticket > 0:
+                run_chunk(job, start_of_range(job, number + 1) - ticket, thread)
+                done += 1
+        if done:
+            atomic_add(unfinished_of(job), -done)
+
+
+def run_chunk(job: Job, chunk: int, thread: int) -> None:
+    first, scratch = job.first + chunk * job.chunk, job.scratch + thread * job.scratch_stride
+    status = call_kernel(job.kernel, job.arguments, first, min(first + job.chunk, job.end), scratch)
+    if status:
+        atomic_swap(address_of(job.status), status)
+
+
+def spin(spins: int) -> int:
     """One turn of waiting. Now and then it gives the core to any thread that has work and no core."""
-    b.let(node("relax", INT64))
-    b.assign(spins, spins.value + 1)
-    with b.branch((spins.value & _SPINS_BEFORE_YIELD - 1).eq(0)):
-        b.let(call(pool[PoolWord.YIELD]))
+    relax()
+    if spins % _SPINS_BEFORE_YIELD == _SPINS_BEFORE_YIELD - 1:
+        yield_thread()
+    return spins + 1
 
 
-def _worker_words(thread: Expr) -> tuple[Expr, Expr]:
-    """Where the thread's lock is, and whether it is asleep on it."""
-    lock = thread * abi.WORKER_WORDS + int(PoolWord.WORKERS)
-    return lock, lock + 1
+def wake_children(pool: Pool, parent: int) -> None:
+    for number in range(2 * parent + 1, min(2 * parent + 3, atomic_load(address_of(pool.board.wanted)))):
+        worker = Worker(pool.workers + number * APART)
+        if atomic_load(address_of(worker.is_asleep)) and atomic_swap(address_of(worker.is_asleep), 0):
+            post_semaphore(worker.semaphore)
 
 
-def serve(b: Builder, pool_at: Expr, thread: Expr) -> Scalar:
-    pool, spins, (lock, asleep) = Words(pool_at), b.register(0), _worker_words(thread)
-    with b.repeat_while(pool.atomic("load", PoolWord.CLOSED).eq(0)):
-        with b.branch(pool.atomic("load", PoolWord.TICKETS) > 0):
-            _take_chunks(b, pool, thread)
-            b.assign(spins, 0)
-        _spin(b, pool, spins)
-        with b.branch(spins.value > pool[PoolWord.SPINS]):
-            b.let(pool.atomic("xchg", asleep, 1))
-            waits = b.register(True)
-            with b.branch(pool.atomic("load", PoolWord.TICKETS) > 0):  # Work came meanwhile.
-                b.assign(waits, pool.atomic("xchg", asleep, 0).eq(0))  # If somebody woke us, take the lock back.
-            with b.branch(waits.value):
-                b.let(call(pool[PoolWord.ACQUIRE], pool[lock], 1))
-            b.assign(spins, 0)
-    return 0
+def sleep(worker: Worker, heard: int) -> None:
+    """It says so before its last look at the board, and a caller looks after posting: one of them sees the other."""
+    atomic_swap(address_of(worker.is_asleep), 1)
+    has_news = atomic_load(address_of(worker.pool.board.announcements)) != heard
+    if not has_news or not atomic_swap(address_of(worker.is_asleep), 0):  # If it has been woken, it takes that post.
+        wait_semaphore(worker.semaphore, -1)

@@ -1,129 +1,276 @@
-"""Compiles a stage's kernels, and writes the script that calls them and the frame that it works on."""
+"""Compiles a stage's kernels, writes the script that calls them, and links both into the stage's image."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import TypeVar
+
+import xxhash
 
 from jitort.codegen.driver import memory_plan
+from jitort.codegen.driver.assembler import Assembler, Instruction, Label
+from jitort.codegen.driver.loop_steps import may_fail, write_loop
+from jitort.codegen.driver.skipping import output_masks
 from jitort.codegen.kernels import Dump, KernelCompiler
-from jitort.ir import sizes
-from jitort.ir.compiled.stage import Call, Formula, Instruction, Result, Store
-from jitort.ir.fused import Dataflow, Launch, Repetition, Step
+from jitort.codegen.linker import link
+from jitort.ir.compiled.abi import ALIGNMENT, OPAQUE
+from jitort.ir.compiled.script import DECODE, ENCODE, RELATIONS, Op, listing
+from jitort.ir.compiled.stage import ENTRY, WEIGHT, Assertion, Call, Entry, HostStep, Operand, Result, Stage, Store
+from jitort.ir.compiled.structs import WORD
+from jitort.ir.dataflow import ENTROPY, FUNCTIONS, Dataflow, Interface, Launch, Repetition, Step, Swap
+from jitort.ir.dtypes import INT64, STRING
 from jitort.ir.loops import Buffer
-from jitort.ir.printer import Printer
-from jitort.ir.sizes import Size, Var
+from jitort.ir.sizes import Atom, Size, Var
 from jitort.ir.target import Target
 
+T = TypeVar("T")
 
-@dataclass(frozen=True)
-class _Slot:
-    """A word of the frame. Its position is known once the whole script is."""
-
-    section: str
-    key: Hashable
+_SYMBOL_OF_KERNEL = "k{}"
 
 
 @dataclass(frozen=True)
 class Script:
-    fields: dict[str, Any]  # those of a `Stage` that describe its native call
-    blocks: list[memory_plan.Block]
-    lives: dict[Buffer, memory_plan.Life]  # in lines of the script
+    stage: Stage
+    plan: memory_plan.MemoryPlan
+    text: Callable[[], str]
 
 
-def formula(size: Size) -> Formula:
-    return sizes.spell(size, lambda atom: atom.name)
-
-
-def write_script(flow: Dataflow, target: Target, store: Store, typical: Callable[[Size], int], dump: Dump) -> Script:
+def write_script(
+    interface: Interface, flow: Dataflow, target: Target, store: Store, typical: Callable[[Size], int], dump: Dump
+) -> Script:
+    plan = memory_plan.plan_memory(flow, typical)
     with KernelCompiler(target, store, dump) as kernels:
-        writer = _Writer(flow, kernels)
-        writer.steps(flow.steps)
-    blocks = memory_plan.plan_blocks(writer.lives, typical)
-    return Script(writer.fields(blocks), blocks, writer.lives)
+        writer = _Writer(interface, flow, kernels)
+        writer.write(plan)
+    a, words = writer.a, writer.a.finish()
+    image = link(kernels.objects(), [*reversed(a.constants.values()), *words], target.architecture)
+    stage = Stage(
+        key=xxhash.xxh3_128_hexdigest(repr((words[: writer.accept.line], list(a.constants.values()))).encode()),
+        image=image,
+        start=image.data_start + len(a.constants) * WORD,
+        weights=tuple(writer.weights),
+        entries=tuple(writer.entries),
+        next=interface.next,
+        word_count=a.word_count,
+        symbols={symbol.name: (source, a.size(symbol)) for symbol, source in interface.sources.items()},
+        workspace=writer.workspace,
+        scratch=writer.scratch,
+        results=tuple(writer.results),
+        strings=interface.strings,
+        host_steps=tuple(writer.host_steps),
+        calls=_by_line(writer.calls),
+        assertions=_by_line(writer.assertions),
+        subjects=_by_line(writer.subjects),
+    )
+    notes = {line: ascii(subject) for line, subject in stage.subjects.items()}
+    notes |= {line: ascii(assertion.message) for line, assertion in stage.assertions.items()}
+    notes |= {line: ", ".join(call.nodes) for line, call in stage.calls.items()}
+    return Script(stage, plan, partial(listing, words, a.constants, notes))
 
 
-def _largest(formulas: Iterable[Formula]) -> Formula:
-    return f"max(0, 0, {', '.join(dict.fromkeys(formulas))})"
+def _by_line(records: dict[Instruction, T]) -> dict[int, T]:
+    return {instruction.line: record for instruction, record in records.items()}
 
 
 class _Writer:
-    def __init__(self, flow: Dataflow, kernels: KernelCompiler) -> None:
-        self.flow, self.kernels = flow, kernels
-        self.words: list[int | _Slot] = []
-        self.calls: list[Call] = []
-        self.scratch: list[Formula] = []
-        self.lives: dict[Buffer, memory_plan.Life] = {}
-        self.touched: list[Buffer] = []  # temporaries, once for each use
-        self.born_in: dict[Buffer, int] = {}  # the start of the outermost ended loop in which each was first used
+    def __init__(self, interface: Interface, flow: Dataflow, kernels: KernelCompiler) -> None:
+        self.interface, self.flow, self.kernels, self.entry = interface, flow, kernels, interface.entry
+        self.a = Assembler(self.entry.arguments, interface.sources)
+        self.places: dict[Buffer | Atom, Operand] = {}  # of buffers' addresses, and of loops' counters
+        self.weights: dict[str, int] = {}
+        self.entries: dict[Entry, int] = {}
+        self.results: list[Result] = []
+        self.host_steps: list[HostStep] = []
+        self.calls: dict[Instruction, Call] = {}
+        self.assertions: dict[Instruction, Assertion] = {}
+        self.subjects: dict[Instruction, str] = {}
+        self.scratch_needs: list[Operand] = []
+        may_skip = self.entry.scope == 0 and len(self.entry.wanted) > 1
+        self.masks = output_masks(interface, flow) if may_skip else {}
+        self.assured = sum(bool(name) << n for n, name in enumerate(self.entry.wanted))  # One of these is wanted.
+        self.skip: tuple[int, Label] | None = None  # the latest
 
-    def steps(self, steps: list[Step]) -> None:
+    def write(self, plan: memory_plan.MemoryPlan) -> None:
+        a = self.a
+        self.test_arguments()
+        self.grow_buffers()
+        self.bind_inputs()
+        self.allocate_results()
+        end_of_blocks = self.bind_blocks(plan)
+        self.scratch_at, self.scratch_stride = a.compute(Op.BLOCK, end_of_blocks), a.new_word()
+        self.run(self.flow.steps)
+        self.scratch = self.aligned(a.largest(self.scratch_needs))  # Only now is it known.
+        a.emit(Op.SET, self.scratch_stride, self.scratch, in_head=True)
+        self.workspace = a.sum([(1, [end_of_blocks]), (1, [self.scratch, a.threads()])])
+        self.accept = a.emit(Op.ACCEPT, self.workspace, in_head=True)
+        if strings := [a.values[name] for name, dtype, _ in self.flow.results.values() if dtype is STRING]:
+            a.emit(Op.HOST, DECODE, len(strings), *strings, *strings)
+        self.run_steps()
+        self.pass_on()
+
+    # The head
+
+    def test_arguments(self) -> None:
+        a, strided = self.a, self.entry.strided
+        for name, expected in self.interface.expected.items():
+            type, shape = (expected[0].code, expected[1]) if expected else (OPAQUE, ())
+            extents = [-1 if extent is None else extent for extent in shape]
+            a.emit(Op.EXPECT, a.values[name], -type if name in strided else type, *extents, in_head=True)
+        for fact in self.interface.facts:
+            test = RELATIONS[fact.relation], a.size(fact.size)
+            if not fact.message:
+                a.emit(Op.GUARD, *test, in_head=True)
+                continue
+            details = [tuple(map(a.size, each)) if isinstance(each, tuple) else a.size(each) for each in fact.details]
+            assertion = Assertion(fact.error.code, fact.message, tuple(details), fact.place)
+            self.assertions[a.emit(Op.ASSERT, *test, in_head=True)] = assertion
+        for symbol in self.interface.sources:  # Tools ask for them all.
+            a.size(symbol)
+
+    def aligned(self, size: Operand) -> Operand:
+        a = self.a
+        units = a.binary("//", a.sum([(1, [size]), (ALIGNMENT - 1, [])]), a.constant(ALIGNMENT))
+        return a.sum([(ALIGNMENT, [units])])
+
+    # Memory
+
+    def grow_buffers(self) -> None:
+        a, shapes = self.a, {name: shape for name, _, shape in self.flow.results.values()}
+        for alias in self.interface.aliases:
+            if alias.axis is not None:
+                length = a.size(shapes[alias.output][alias.axis])
+                a.emit(Op.GROW, a.values[alias.input], a.values[alias.buffer], alias.axis, length)
+
+    def bind_inputs(self) -> None:
+        a, kinds = self.a, self.interface.expected
+        strings = [name for name in self.flow.inputs.values() if (kind := kinds.get(name)) and kind[0] is STRING]
+        numbers = {name: a.new_values() for name in strings}
+        if strings:
+            a.emit(Op.HOST, ENCODE, len(numbers), *[a.values[name] for name in numbers], *numbers.values())
+        for buffer, name in self.flow.inputs.items():
+            if name == ENTROPY:
+                self.places[buffer] = a.compute(Op.ENTROPY, a.new_word(), a.new_word())
+            elif name == FUNCTIONS:
+                self.places[buffer] = a.compute(Op.FUNCTIONS)
+            else:
+                self.places[buffer] = a.compute(Op.ADDRESS, numbers.get(name, a.values[name]))
+
+    def allocate_results(self) -> None:
+        a, aliases = self.a, {alias.output: alias for alias in self.interface.aliases}
+        outputs = {name: number for number, name in enumerate(self.entry.wanted) if self.entry.scope == 0}
+        for buffer, (name, dtype, shape) in self.flow.results.items():
+            position = a.values[name] = a.new_values()
+            extents, elements = tuple(map(a.size, shape)), self.interface.elements.get(name)
+            known = None if elements is None else tuple(map(a.size, elements))
+            self.results.append(Result(name, dtype.name, extents, known))
+            with self.unless_skipped(buffer):
+                if alias := aliases.get(name):
+                    type, base = (dtype.code, alias.input) if alias.axis is None else (-dtype.code, alias.buffer)
+                    made = a.emit(Op.ALIAS, position, type, outputs[name], a.values[base], *extents)
+                else:
+                    type, output = (INT64.code, -1) if dtype is STRING else (dtype.code, outputs.get(name, -1))
+                    made = a.emit(Op.ALLOCATE, position, type, output, *extents)
+                self.subjects[made], self.places[buffer] = name, a.compute(Op.ADDRESS, position)
+
+    def bind_blocks(self, plan: memory_plan.MemoryPlan) -> Operand:
+        """The offset in the workspace at which they end."""
+        a, offset = self.a, self.a.constant(0)
+        for block in plan.blocks:
+            address = a.compute(Op.BLOCK, offset)
+            for buffer in block.buffers:
+                self.places[buffer] = a.compute(Op.SET, address) if buffer in plan.swapped else address
+            size = a.largest(a.size(memory_plan.byte_size(buffer)) for buffer in block.buffers)
+            offset = a.sum([(1, [offset]), (1, [self.aligned(size)])])
+        return offset
+
+    def address(self, buffer: Buffer) -> Operand:
+        if buffer not in self.flow.weights:
+            return self.places[buffer]
+        key, make = self.flow.weights[buffer]
+        self.kernels.store.ensure_weight(key, make)
+        return self.a.constant(WEIGHT.format(self.weights.setdefault(key, len(self.weights))))
+
+    # Kernels
+
+    def run(self, steps: list[Step]) -> None:
         for step in steps:
-            self.launch(step) if isinstance(step, Launch) else self.repetition(step)
-
-    def buffer(self, buffer: Buffer) -> _Slot:
-        if buffer in self.flow.weights:
-            key, make = self.flow.weights[buffer]
-            self.kernels.store.ensure_weight(key, make)
-            return _Slot("weights", key)
-        if buffer in self.flow.inputs or buffer in self.flow.results:
-            return _Slot("arrays", buffer)
-        now = len(self.words)
-        first, _ = self.lives.get(buffer, (now, now))
-        # What is read after the loop that wrote it must survive the beginning of every later trip.
-        self.lives[buffer] = self.born_in.get(buffer, first), now
-        self.touched.append(buffer)
-        return _Slot("blocks", buffer)
+            with self.unless_skipped(step):
+                match step:
+                    case Launch():
+                        self.launch(step)
+                    case Repetition():
+                        self.repeat(step)
+                    case Swap():
+                        self.a.emit(Op.SWAP, *map(self.address, step.buffers))
 
     def launch(self, launch: Launch) -> None:
-        printed = Printer(launch.kernel)
+        a, printed = self.a, launch.printed
         key, compiled = self.kernels.request(launch.kernel, printed)
-        names = ["0" if isinstance(atom, Var) else atom.name for atom in printed.parameters] + ["threads"]
-        numbers = [atom if isinstance(atom, Var) else atom.name for atom in printed.parameters] + ["threads"]
-        arguments = [*map(self.buffer, printed.buffers), *[_Slot("sizes", number) for number in numbers]]
+        numbers = [self.places[atom] if isinstance(atom, Var) else a.size(atom) for atom in printed.parameters]
+        fixed = [a.constant(0) if isinstance(atom, Var) else n for atom, n in zip(printed.parameters, numbers)]
+        tasks, work, scratch = (a.formula(formula, [*fixed, a.threads()]) for formula in compiled[1:])
+        self.scratch_needs.append(scratch)
+        function, arguments = a.constant(_SYMBOL_OF_KERNEL.format(key)), [*map(self.address, printed.buffers), *numbers]
+        call = a.emit(Op.KERNEL, function, tasks, work, self.scratch_at, self.scratch_stride, *arguments, a.threads())
         errors = tuple((each.error.code, f"{self.flow.node_of(each)}: {each.text}") for each in printed.errors)
-        self.calls.append(Call(len(self.words), key, launch.nodes, errors))
-        self.scratch.append(compiled.scratch.format(*names))
-        counts = [_Slot("sizes", text.format(*names)) for text in (compiled.tasks, compiled.work)]
-        self.words += [Instruction.CALL, _Slot("kernels", key), *counts, len(arguments), *arguments]
+        self.calls[call] = Call(key, launch.nodes, errors)
 
-    def repetition(self, loop: Repetition) -> None:
-        start, counter, before = len(self.words), _Slot("sizes", loop.counter), len(self.touched)
-        condition = -1 if loop.condition is None else self.buffer(loop.condition.subject)
-        self.words += [Instruction.TEST, counter, _Slot("sizes", formula(loop.counter.extent)), condition, 0]
-        self.steps(loop.body)
-        self.words += [Instruction.NEXT, counter, start]
-        self.words[start + 4] = len(self.words)
-        for buffer in self.touched[before:]:
-            first, _ = self.lives[buffer]
-            if first < start:  # The next trip needs it too.
-                self.lives[buffer] = first, len(self.words) - 1
-            else:
-                self.born_in[buffer] = start
+    def repeat(self, loop: Repetition) -> None:
+        a, flag = self.a, None if loop.condition is None else self.address(loop.condition.subject)
+        going = a.constant(1) if flag is None else a.compute(Op.BYTE, flag)
+        with a.loop(a.size(loop.counter.extent), going) as self.places[loop.counter]:
+            self.run(loop.body)
+            if flag is not None:
+                a.emit(Op.BYTE, going, flag)
 
-    def fields(self, blocks: list[memory_plan.Block]) -> dict[str, Any]:
-        def keys(section: str) -> list[Any]:
-            return list(dict.fromkeys(word.key for word in slots if word.section == section))
+    # After the kernels
 
-        slots = [word for word in self.words if isinstance(word, _Slot)]
-        layout: list[list[_Slot]] = [[_Slot("arrays", buffer)] for buffer in (*self.flow.inputs, *self.flow.results)]
-        layout += [[_Slot("blocks", buffer) for buffer in block.buffers] for block in blocks]
-        layout += [[_Slot(section, key)] for section in ("weights", "kernels", "sizes") for key in keys(section)]
-        positions = {slot: position for position, sharing in enumerate(layout) for slot in sharing}
-        return {
-            "inputs": tuple(self.flow.inputs.values()),
-            "results": tuple(
-                Result(name, dtype.name, tuple(map(formula, shape)))
-                for name, dtype, shape in self.flow.results.values()
-            ),
-            "blocks": tuple(
-                _largest(formula(memory_plan.byte_size(each)) for each in block.buffers) for block in blocks
-            ),
-            "scratch": _largest(self.scratch),
-            "weights": tuple(keys("weights")),
-            "kernels": tuple(keys("kernels")),
-            "sizes": tuple("0" if isinstance(key, Var) else key for key in keys("sizes")),
-            "script": (*[positions[w] if isinstance(w, _Slot) else int(w) for w in self.words], int(Instruction.STOP)),
-            "calls": tuple(self.calls),
-        }
+    def run_steps(self) -> None:
+        a = self.a
+        for position, step in enumerate(self.interface.steps):
+            with self.unless_skipped(position):
+                start = len(a.body)
+                if isinstance(step, HostStep):
+                    a.values |= {name: a.new_values() for name in step.outputs if name}
+                    values = [a.values[name] if name else -1 for name in step.inputs + step.outputs]
+                    self.subjects[a.emit(Op.HOST, len(self.host_steps), len(step.inputs), *values)] = step.place
+                    self.host_steps.append(step)
+                else:
+                    write_loop(a, step, self.dispatch(step.body))
+                    self.subjects |= dict.fromkeys(filter(may_fail, a.body[start:]), step.place)
+
+    def pass_on(self) -> None:
+        a, following = self.a, self.interface.next
+        for number, name in enumerate(self.entry.wanted):
+            if name and not (following and following.wanted[number]):
+                a.emit(Op.OUTPUT, number, a.values[name])
+        if following:
+            with self.unless_skipped(following):
+                a.emit(Op.CONTINUE, self.dispatch(following), *[a.values[name] for name in following.arguments])
+        a.emit(Op.RETURN)
+
+    def dispatch(self, entry: Entry) -> Operand:
+        return self.a.constant(ENTRY.format(self.entries.setdefault(entry, len(self.entries))))
+
+    @contextmanager
+    def unless_skipped(self, part: Hashable) -> Iterator[None]:
+        """What is emitted meanwhile runs only if an output that this part serves is wanted."""
+        a, assured = self.a, self.assured
+        mask = self.masks[part] if self.masks else assured
+        if mask == assured:
+            yield
+            return
+        if self.skip and self.skip[0] == mask and a.body[-1] is self.skip[1]:  # It goes on from the last such part.
+            end = a.body.pop()
+        else:
+            first = max((mask & -mask).bit_length() - 1, 0) // 64
+            content = (mask >> 64 * first).to_bytes(-(-(mask >> 64 * first).bit_length() // 64) * WORD, "little")
+            a.emit(Op.SKIP, end := Label(), first, *memoryview(content).cast("q"))
+        assert isinstance(end, Label)
+        self.assured = mask
+        yield
+        a.body.append(end)
+        self.assured, self.skip = assured, (mask, end)

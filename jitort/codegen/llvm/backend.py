@@ -26,6 +26,14 @@ def object_code(text: str, target: Target, reduce_strength: bool = True) -> byte
         return _machine(target).emit_object(_parse(text, target))
 
 
+def optimised_code(text: str, target: Target) -> bytes:
+    """For IR whose locals are still on the stack, and whose small functions are still to be inlined."""
+    module = _parse(text, target)
+    builder = llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options(speed_level=1))
+    builder.getModulePassManager().run(module, builder)
+    return _machine(target).emit_object(module)
+
+
 def assembly(text: str, target: Target, reduce_strength: bool = True) -> str:
     with _strength_reduction(reduce_strength):
         return _machine(target).emit_assembly(_parse(text, target))

@@ -189,10 +189,6 @@ class Emitter:
                 for dtype, value in zip(returned, self.call(f.convert("inttoptr", args[0], "ptr"), args[1:], returned)):
                     self.done[node("call", dtype, expr.args, subject=expr.subject)] = value
                 return self.done[expr]
-            case "relax":
-                return self.relax()
-            case "atomic":
-                return self.atomic(expr.subject, f.convert("inttoptr", args[0], "ptr"), *args[1:])
         return arithmetic.operate(f, expr.op, expr.args[0].dtype, *args)
 
     def when(self, expr: Expr) -> Value:
@@ -261,19 +257,6 @@ class Emitter:
         for n, scalar in enumerate(scalars):
             vector = self.f.pure(f"insertelement {vector}, {scalar}, i64 {n}", *vector[1:3], (vector, scalar))
         return vector
-
-    def relax(self) -> Value:
-        """Tell the processor that this thread is only waiting, so that one which shares its core is not slowed."""
-        if self.target and self.target.architecture == "x86_64":
-            self.f.write(self.f.call_text("llvm.x86.sse2.pause", "void", []))
-        else:
-            self.f.write(self.f.call_text("llvm.aarch64.hint", "void", [literal(1, "i32")]))
-        return literal(0)
-
-    def atomic(self, op: str, pointer: Value, *operand: Value) -> Value:
-        if op == "load":
-            return self.f.effect(f"load atomic i64, {pointer} seq_cst, align 8", "i64")
-        return self.f.effect(f"atomicrmw {op} {pointer}, {operand[0]} seq_cst", "i64")
 
     # Sizes
 

@@ -1,33 +1,35 @@
 """A compiled stage. It is plain data, and running it needs neither the compiler nor onnx.
 
-A Program is a tree of stages. An `Entry` says how far a run has come; each `Stage` compiled for it holds under its
-own guards, and names the next `Entry`. Sizes are formulas: Python expressions over the stage's symbols and `threads`.
-The records are named tuples, which every start defines several times faster than it would dataclasses.
+A program is a graph of stages. An `Entry` says how far a run has come; each `Stage` compiled for it holds under its own
+guards, and names the next `Entry`. Stages that name the same one join there. The records are named tuples, which every
+start defines several times faster than it would dataclasses.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from enum import IntEnum
-from functools import cache
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
+from jitort.ir import dtypes
+from jitort.ir.compiled.image import Image
 from jitort.ir.signature import ValueInfo
 
-Formula: TypeAlias = str
-
-ENTROPY = "\0entropy"  # An input that the runtime supplies to a stage that draws random numbers.
-FUNCTIONS = "\0functions"  # Another: the address in this process of each of `Settings.custom`.
+MOST_KNOWN = 4096  # elements of a tensor that may decide sizes
 NOT_FINITE = "its output {!r} holds a NaN or an infinity"
+WEIGHT, ENTRY = "weight {}", "entry {}"  # what an image imports, by position in the stage's lists
+
+# Terms, each a coefficient and then factors. A factor is a parameter's number, or an operator and two formulas.
+Formula: TypeAlias = tuple[tuple[Any, ...], ...]
+Operand: TypeAlias = int  # a word of the frame, or a constant: see `script.Op`
 
 
 class Alias(NamedTuple):
     """Lets an output be written into an input's own memory.
 
     With an axis, the input is the front of a larger array, and only what is appended along that axis may be written.
-    The value named `buffer` has that array's shape. Without one, the input itself may be overwritten.
+    The value named `buffer` is that array. Without one, the input itself may be overwritten.
     """
 
     input: str
@@ -41,57 +43,86 @@ class Alias(NamedTuple):
 
 class Entry(NamedTuple):
     available: tuple[ValueInfo, ...]
-    wanted: tuple[str, ...]
-    branches: tuple[tuple[int, bool], ...] = ()  # the way that each If went, by node number
+    wanted: tuple[str, ...]  # the graph's outputs; one that an earlier stage has given is ""
+    branches: tuple[tuple[int, bool], ...] = ()  # the way of each If that is not finished, by node number
     scope: int = 0  # the graph's number: 0 for the model's own, others for the bodies of loops
     aliases: tuple[Alias, ...] = ()  # An output that is available already lies in that memory.
 
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """The values that a stage starts with, in order."""
+        buffers = [alias.buffer for alias in self.aliases if alias.axis is not None]
+        return *(info.name for info in self.available), *buffers
+
+    @property
+    def strided(self) -> frozenset[str]:
+        """Those that are the front of a larger array."""
+        return frozenset(name for alias in self.aliases if alias.axis is not None for name in alias[:2] if name)
+
+
+class Sample(NamedTuple):
+    """All that lowering may know of an argument. With no type, it is not a tensor."""
+
+    dtype: str = ""
+    shape: tuple[int, ...] = ()
+    data: bytes = b""  # its first elements, up to MOST_KNOWN. Those that are left out count as zero.
+
+    @classmethod
+    def of(cls, value: object) -> Sample:
+        dtype = dtypes.from_numpy(value.dtype) if isinstance(value, np.ndarray) else None
+        if dtype is None or not isinstance(value, np.ndarray):
+            return cls()
+        return cls(dtype.name, value.shape, value.flat[:MOST_KNOWN].tobytes() if dtype is dtype.wide else b"")
+
 
 class Source(NamedTuple):
-    """Where a symbol's value comes from: a dimension of a value, or with `element` one of its elements."""
+    """Where a symbol's value comes from: a dimension of an argument, or with `element` one of its elements."""
 
-    symbol: str
     value: str
     position: int
     element: bool = False
 
+    def __str__(self) -> str:
+        return f"{'element' if self.element else 'dimension'} {self.position} of {self.value!r}"
 
-class Guard(NamedTuple):
-    """If the condition fails, the call is wrong (given a message) or needs another stage (given none)."""
 
-    condition: Formula
-    message: str = ""
-    details: Formula = "()"  # one for each {} of the message
-    error: int = 1
-    place: str = ""
+class Assertion(NamedTuple):
+    """A rule of the model that sizes may break."""
+
+    error: int
+    message: str
+    details: tuple[Operand | tuple[Operand, ...], ...]  # a size or a shape for each {} of the message
+    place: str
 
 
 class Result(NamedTuple):
+    """A tensor that kernels compute. It has `elements` if they follow from sizes, and the next stage is given it."""
+
     name: str
     dtype: str
-    shape: tuple[Formula, ...]
+    shape: tuple[Operand, ...]
+    elements: tuple[Operand, ...] | None = None
 
 
 class CompiledKernel(NamedTuple):
-    """A kernel's machine code. Its formulas name its size arguments {0}, {1} and so on."""
+    """The parameters of its formulas are the kernel's sizes, and then the number of threads."""
 
     code: bytes  # an object file that defines the function `k<key>`
-    tasks: Formula = "1"
-    work: Formula = "0"
-    scratch: Formula = "0"  # bytes for each thread
+    tasks: Formula
+    work: Formula
+    scratch: Formula  # bytes for each thread
 
 
 class Call(NamedTuple):
-    """One line of the stage's script, for people: in errors and profiles."""
+    """A call of a kernel, for people: in errors and profiles."""
 
-    line: int  # where it starts in the script
     kernel: str
     nodes: tuple[str, ...]
     errors: tuple[tuple[int, str], ...]  # the error's code and text, for each status from 1 up
 
 
 class HostStep(NamedTuple):
-    """A node that runs in Python, after the stage's native call."""
+    """A node that runs in Python, after the stage's kernels."""
 
     operator: str
     inputs: tuple[str, ...]
@@ -101,56 +132,35 @@ class HostStep(NamedTuple):
     check_finite: bool = False
 
 
-class Instruction(IntEnum):
-    """A stage's script is a list of integers. Operands are positions in the frame, except where they are lines."""
-
-    STOP = 0
-    CALL = 1  # function, tasks, work, how many arguments, arguments...
-    TEST = 2  # counter, trips, address of a bool or -1, line after the loop
-    NEXT = 3  # counter, line of the TEST
-
-
 class Stage(NamedTuple):
-    """One native call and the host steps after it.
+    """An image with a script, and what the host needs beside it. The dicts are by line of the script."""
 
-    The call works on a frame of 64-bit words, in this order: the addresses of `inputs` and `results`, of `blocks`,
-    of `weights` and of `kernels`, and then the values of `sizes`.
-    """
-
-    kinds: tuple[tuple[str, str], ...]  # for each available value, the type and rank that this stage is for
-    pinned: tuple[tuple[str, str], ...]  # float values that it is for, as hexadecimal bytes
-    sources: tuple[Source, ...]
-    guards: tuple[Guard, ...]
-    inputs: tuple[str, ...]
+    key: str  # It tells the stage from the others of its entry.
+    image: Image
+    start: int  # of the script, within the image
+    weights: tuple[str, ...]  # their keys
+    entries: tuple[Entry, ...]  # that it calls or continues with
+    next: Entry | None
+    word_count: int
+    symbols: dict[str, tuple[Source, Operand]]
+    workspace: Operand  # in bytes
+    scratch: Operand  # in bytes, for each thread
     results: tuple[Result, ...]
-    blocks: tuple[Formula, ...]  # the arena's parts, in bytes
-    scratch: Formula
-    weights: tuple[str, ...]
-    kernels: tuple[str, ...]
-    sizes: tuple[Formula, ...]
-    script: tuple[int, ...]
-    calls: tuple[Call, ...]
-    strings: tuple[str, ...] = ()  # how the stage's table of strings begins
-    host_steps: tuple[HostStep, ...] = ()
-    next: Entry | None = None
-    aliases: tuple[Alias, ...] = ()  # those of its entry that it writes results into
+    strings: tuple[str, ...]  # how the stage's table of strings begins
+    host_steps: tuple[HostStep, ...]
+    calls: dict[int, Call]
+    assertions: dict[int, Assertion]
+    subjects: dict[int, str]  # for other instructions that may fail: a result's name, or a node
+
+
+Code = TypeVar("Code", CompiledKernel, Image)
 
 
 class Store(Protocol):
-    """Keeps kernels and weights by key. `make` is called only for what is new."""
+    """Keeps code and weights by key. `make` is called only for what is new."""
 
     def reuse_kernel(self, key: str) -> CompiledKernel | None: ...
 
-    def ensure_kernel(self, key: str, make: Callable[[], CompiledKernel]) -> CompiledKernel: ...
+    def ensure_code(self, key: str, make: Callable[[], Code]) -> Code: ...
 
     def ensure_weight(self, key: str, make: Callable[[], np.ndarray]) -> None: ...
-
-
-def kind_of(value: object) -> str:
-    """What a stage must know of a value, beside its sizes."""
-    return _tensor_kind(value.dtype, value.ndim) if isinstance(value, np.ndarray) else "other"
-
-
-@cache  # numpy takes microseconds to name a type, and a decoder's every step asks for dozens.
-def _tensor_kind(dtype: np.dtype, rank: int) -> str:
-    return f"{dtype.name}[{rank}]"

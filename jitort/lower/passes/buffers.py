@@ -10,9 +10,10 @@ from functools import partial
 
 from jitort.graph.model import Node
 from jitort.ir import sizes
+from jitort.ir.dataflow import Dataflow, Launch, Repetition, Step
 from jitort.ir.dtypes import DType
 from jitort.ir.expr import Expr, Rewriter, const
-from jitort.ir.fused import Dataflow, Epilogue, Fused, Launch, Nest, Repetition, RowPasses, Step
+from jitort.ir.fused import Epilogue, Fused, Nest, RowPasses
 from jitort.ir.loops import Buffer, Kernel, Register, rewrite_block
 from jitort.ir.sizes import Atom, Shape, Size, Var
 from jitort.lower.contraction.product import Tiled
@@ -96,7 +97,7 @@ class _Assignment:
             elif (group.parts or isinstance(root, Called)) and 0 not in root.shape:
                 nodes = map(self.node_of, reversed(group.members))
                 names = tuple(dict.fromkeys(node.place for node in nodes if node))
-                steps[innermost_loop(root)].append(Launch(self.kernel(group), names))
+                steps[innermost_loop(root)].append(self.launch(group, names))
         weights = [tensor for tensor in self.fusion.folded if tensor in self.placed]
         return Dataflow(
             steps[None],
@@ -144,6 +145,19 @@ class _Assignment:
 
     def axes(self, part: Part) -> tuple[Var, ...]:
         return variables(part.index[axis] for axis in self.orders[part.tensor])
+
+    def launch(self, group: Group, names: tuple[str, ...]) -> Launch:
+        kernel = self.kernel(group)
+        if not group.parts:
+            return Launch(kernel, names)
+        target, copied = self.target(group.parts[0]), None
+        if target.subject.length != group.root.size:
+            return Launch(kernel, names)
+        if isinstance(kernel, RowPasses) and len(kernel.nests) == 1 and not kernel.nests[0].over:
+            value = kernel.nests[0].value
+            if value.op == "load" and (value.indices, value.subject.length) == (target.indices, target.subject.length):
+                copied = value.subject
+        return Launch(kernel, names, target.subject, copied)
 
     def kernel(self, group: Group) -> Fused:
         if isinstance(group.root, Called):

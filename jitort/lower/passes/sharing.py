@@ -6,20 +6,21 @@ Those numbers become arguments. Numbers that all such layers agree on stay in th
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from jitort.ir.dataflow import Dataflow, Launch, Repetition, Step, launches_in
 from jitort.ir.dtypes import FLOAT32, INT32
 from jitort.ir.expr import Expr, Rewriter, as_expr, walk
-from jitort.ir.fused import Attention, Contraction, Dataflow, Fused, Launch, RowPasses, Step, Winograd
+from jitort.ir.fused import Attention, Contraction, Fused, RowPasses, Winograd
 from jitort.ir.sizes import Symbol
 
 
 def share_kernels(flow: Dataflow) -> Dataflow:
     alike: dict[tuple, dict[Launch, list[Expr]]] = defaultdict(dict)
-    for launch in _launches(flow.steps):
+    for launch in launches_in(flow.steps):
         parts = list(walk(*_values(launch.kernel)))
         alike[tuple((part.op, part.dtype) for part in parts)][launch] = parts
     arguments: dict[Launch, dict[Expr, Expr]] = defaultdict(dict)
@@ -30,18 +31,13 @@ def share_kernels(flow: Dataflow) -> Dataflow:
                     arguments[launch][number] = _argument(number)
 
     def shared(step: Step) -> Step:
-        if not isinstance(step, Launch):
+        if isinstance(step, Repetition):
             return replace(step, body=[*map(shared, step.body)])
-        if step not in arguments:
+        if not isinstance(step, Launch) or step not in arguments:
             return step
         return replace(step, kernel=_with_values(step.kernel, Rewriter({}, arguments[step].get)))
 
     return replace(flow, steps=[*map(shared, flow.steps)])
-
-
-def _launches(steps: list[Step]) -> Iterator[Launch]:
-    for step in steps:
-        yield from [step] if isinstance(step, Launch) else _launches(step.body)
 
 
 def _values(kernel: Fused) -> list[Expr]:
@@ -58,6 +54,5 @@ def _with_values(kernel: Fused, rewrite: Callable[[Expr], Expr]) -> Fused:
 
 
 def _argument(number: Expr) -> Expr:
-    """The number as a kernel's argument: a symbol whose name, the formula for its value, is the number's bits."""
-    bits = np.array(number.subject, number.dtype.numpy).view(np.uint32)
-    return as_expr(Symbol(str(bits))).cast(INT32).bitcast(number.dtype)
+    bits = int(np.array(number.subject, number.dtype.numpy).view(np.uint32))
+    return as_expr(Symbol("bits", definition=bits)).cast(INT32).bitcast(number.dtype)

@@ -9,8 +9,9 @@ from collections import Counter
 from dataclasses import replace
 
 from jitort.ir import sizes
+from jitort.ir.dataflow import Dataflow, Launch, Step
 from jitort.ir.expr import Expr, Rewriter
-from jitort.ir.fused import Contraction, Dataflow, InTurn, Launch, RowPasses, Step, extents
+from jitort.ir.fused import Contraction, InTurn, RowPasses, extents
 from jitort.ir.loops import Buffer
 from jitort.ir.printer import Printer
 from jitort.ir.sizes import Var
@@ -23,19 +24,13 @@ def tile_together(flow: Dataflow, target: Target) -> Dataflow:
     pairs = {a: b for a, b in zip(flow.steps, flow.steps[1:]) if _is_worthwhile(a, b, target)}
     if not pairs:
         return flow
-    users = Counter(buffer for step in flow.steps for buffer in _buffers(step))
+    users = Counter(buffer for step in flow.steps for buffer in step.buffers)
     private = {buffer for buffer, count in users.items() if count == 2 and buffer not in flow.results}
     steps: list[Step] = []
     for step in flow.steps:
         joined = _joined(steps[-1], step, private) if steps and pairs.get(steps[-1]) is step else None
         steps[len(steps) - bool(joined) :] = [joined or step]
     return replace(flow, steps=steps)
-
-
-def _buffers(step: Step) -> list[Buffer]:
-    if isinstance(step, Launch):
-        return Printer(step.kernel).buffers
-    return [buffer for inner in step.body for buffer in _buffers(inner)]
 
 
 def _is_worthwhile(first: Step, second: Step, target: Target) -> bool:

@@ -16,7 +16,7 @@ import xxhash
 from jitort.ir import dtypes, maths, sizes
 from jitort.ir.dtypes import DType
 from jitort.ir.errors import Fail, InvalidArgument, InvalidGraph
-from jitort.ir.expr import Expr, Operand, Rewriter, Scalar, as_expr, const, node, walk
+from jitort.ir.expr import Expr, Operand, Rewriter, Scalar, as_expr, check, const, node, walk
 from jitort.ir.guards import equal, require, require_equal
 from jitort.ir.sizes import Atom, Compound, Data, Shape, Size, Var
 
@@ -69,7 +69,12 @@ class Tensor(Operand):
         index = index if isinstance(index, Sequence) else (index,)
         if len(index) != self.rank:
             raise InvalidGraph(f"an operand has rank {self.rank}, and should have rank {len(index)}")
-        return self.element(tuple(0 if extent == 1 else i for i, extent in zip(index, self.shape)))
+        element = self.element(tuple(0 if extent == 1 else i for i, extent in zip(index, self.shape)))
+        for i, extent in zip(index, self.shape):
+            for atom in sizes.atoms(i) if extent == 1 else ():  # The index is dropped, and must still be checked.
+                if isinstance(atom, Data) and atom.expr.op == "check":
+                    element = check(atom.expr.args[0], element, atom.expr.subject)
+        return element
 
     def element(self, index: Shape) -> Expr:
         return node("read", self.dtype, indices=index, subject=self)

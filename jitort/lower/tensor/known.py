@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from jitort.ir import maths, sizes
+from jitort.ir.compiled.stage import MOST_KNOWN
 from jitort.ir.dtypes import BOOL, INT64, DType, convert
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Expr, identity
@@ -23,7 +24,6 @@ from jitort.ir.guards import equal, pin, require
 from jitort.ir.sizes import Atom, Comparison, Compound, Data, Size, Symbol, Symbolic
 from jitort.lower.tensor import Computed, Input, Tensor, folding
 
-MOST_KNOWN = 4096  # elements of one tensor
 _MOST_REDUCED = 64
 _ROUNDINGS = "floor", "ceil", "trunc"
 
@@ -58,12 +58,12 @@ def known_size(value: Sizes) -> Size:
 
 
 def known_ints(values: Sizes) -> list[int]:
-    """All elements as constants, as axes need to be. Other values get another Program."""
+    """All elements as constants, as axes need to be. Other values get another stage."""
     return [pin(element) for element in known_sizes(values)]
 
 
 def known_floats(values: Tensor | Sequence[float]) -> list[float]:
-    """All elements as constants. Other values get another Program."""
+    """All elements as constants. Other values get another stage."""
     if not isinstance(values, Tensor):
         return list(values)
     if isinstance(values, Input) and values.dtype.is_float:

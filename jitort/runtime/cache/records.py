@@ -1,4 +1,4 @@
-"""Turns a Program's plain data into bytes and back: a line of JSON, and after it the contents of arrays and bytes.
+"""Turns a stage's plain data into bytes and back: a line of JSON, and after it the contents of arrays and bytes.
 
 Every JSON object has one key, which names a type.
 """

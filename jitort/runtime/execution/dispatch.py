@@ -1,27 +1,31 @@
-"""A session's tree of stages. It grows as runs reach what has not been compiled yet."""
+"""A session's graph of stages. It grows as runs reach what has not been compiled yet."""
 
 from __future__ import annotations
 
 import logging
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
 
-from numpy import ndarray
-
-from jitort.ir.compiled.stage import Entry, Stage
+from jitort.ir import dtypes
+from jitort.ir.compiled.abi import Dispatch, Frame
+from jitort.ir.compiled.stage import ENTRY, WEIGHT, Entry, Sample, Stage
+from jitort.ir.compiled.structs import Words
 from jitort.ir.errors import Fail
-from jitort.runtime.execution.entropy import Entropy
-from jitort.runtime.execution.plan import LinkedStage, Plan
+from jitort.runtime.execution.driver import Driver
+from jitort.runtime.execution.probing import Sizes, probe
 from jitort.runtime.execution.store import MemoryStore
+from jitort.runtime.execution.strings import ConstantStrings
 from jitort.runtime.logs import Log
+from jitort.runtime.memory.addresses import address_of
+from jitort.runtime.system.loading import LoadedImage
 from jitort.runtime.system.locks import COMPILING
 
 Values: TypeAlias = Mapping[str, Any]
-Compile: TypeAlias = Callable[[Entry, Values, MemoryStore], Stage]
+Compile: TypeAlias = Callable[[Entry, Mapping[str, Sample], MemoryStore], Stage]
 
-MOST_PLANS, MOST_STAGES = 256, 128  # of each dispatcher
+MOST_STAGES = 128  # of each entry, beside those that a warm-up has specialised
 
 
 class CacheInfo(NamedTuple):
@@ -31,98 +35,106 @@ class CacheInfo(NamedTuple):
     compilations: int
 
 
+class LoadedStage:
+    """It keeps alive all that its image refers to."""
+
+    def __init__(self, stage: Stage, store: MemoryStore, following: list[Dispatcher]) -> None:
+        self.stage, self._following, self._weights = stage, following, [*map(store.weight, stage.weights)]
+        self.strings = ConstantStrings(stage.strings)
+        addresses = {WEIGHT.format(n): address_of(weight) for n, weight in enumerate(self._weights)}
+        addresses |= {ENTRY.format(n): dispatcher.native.address for n, dispatcher in enumerate(following)}
+        self._image = LoadedImage(stage.image, addresses)
+        self.script = self._image.start + stage.start
+
+
 class Dispatcher:
-    """An Entry, the stages that have been compiled for it, and their Plans."""
+    """An entry, and the stages that have been loaded for it."""
 
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
-        growing = [alias for alias in entry.aliases if alias.axis is not None]
-        self.names = (*(info.name for info in entry.available), *(alias.buffer for alias in growing))
-        growing_values = {name for alias in growing for name in (alias.input, alias.output, alias.buffer) if name}
-        self.growing_values = tuple(
-            name for name in self.names if name in growing_values
-        )  # buffers, and the values that lie in them
-        self._dense = tuple(name for name in self.names if name not in growing_values)
-        self.stages: tuple[LinkedStage, ...] = ()
-        self.plans: OrderedDict[Hashable, Plan] = OrderedDict()
-        self._watched: tuple[str, ...] = ()  # by any of its stages; it only grows
+        self.specialised: list[LoadedStage] | None = None  # until the store has been asked
+        self.general: list[LoadedStage] = []
+        self.scripts = Words.new([0])
+        self.native = Dispatch.new(scripts=self.scripts)
 
-    def key(self, values: Values) -> Hashable:
-        """All that a Plan depends on. Whatever generated code cannot read as it is counts as None."""
-        parts: list[Hashable] = []
-        for name in self._dense:
-            value = values[name]
-            parts.append((value.dtype, value.shape) if type(value) is ndarray and value.flags.c_contiguous else None)
-        for name in self.growing_values:
-            value = values[name]
-            parts.append((value.dtype, value.shape))
-        for name in self._watched:
-            value = values[name]
-            parts.append(value.tobytes() if type(value) is ndarray else None)
-        return tuple(parts)
-
-    def add(self, linked: LinkedStage, first: bool = False) -> None:
-        self._watched = tuple(dict.fromkeys([*self._watched, *linked.watched]))  # First, for threads that hold no lock.
-        others = self.stages[1 - MOST_STAGES :]
-        self.stages = (linked, *others) if first else (*others, linked)
-
-    def bind(self, values: Values, threads: int) -> Plan | None:
-        for linked in self.stages:
-            if (sizes := linked.formulas.evaluate(values, threads)) is not None:
-                return Plan(linked, sizes, threads)
-        return None
-
-    def remember(self, values: Values, plan: Plan) -> None:
-        self.plans[self.key(values)] = plan
-        if len(self.plans) > MOST_PLANS:
-            self.plans.popitem(last=False)
+    @property
+    def stages(self) -> list[LoadedStage]:
+        return (self.specialised or []) + self.general
 
 
 class Program:
-    def __init__(self, compile: Compile, store: MemoryStore, threads: int, log: Log) -> None:
-        self._compile, self._store, self._threads, self._log = compile, store, threads, log
-        self._dispatchers: dict[Entry, Dispatcher] = {}
+    """A dispatcher lives for as long as a request or a stage leads to it."""
+
+    def __init__(self, compile: Compile, store: MemoryStore, driver: Driver, threads: int, log: Log) -> None:
+        self._compile, self.store, self.driver, self._threads, self._log = compile, store, driver, threads, log
+        self._dispatchers: WeakValueDictionary[Entry, Dispatcher] = WeakValueDictionary()
+        self._by_address: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._compilations = 0
-        self.entropy = Entropy()
+        # A run holds the list that is current when it starts. Whatever it may still read is put there, not freed.
+        self.retired: list[Any] = []
 
     def dispatcher(self, entry: Entry) -> Dispatcher:
-        return self._dispatchers.get(entry) or self._dispatchers.setdefault(entry, Dispatcher(entry))
+        dispatcher = self._dispatchers.setdefault(entry, Dispatcher(entry))
+        self._by_address[dispatcher.native.address] = dispatcher
+        return dispatcher
 
-    def plan(self, dispatcher: Dispatcher, values: Values) -> Plan:
-        plan = dispatcher.plans.get(dispatcher.key(values))
-        if plan is None:
-            if stage := self._store.find_specialised(dispatcher.entry, values):
-                with COMPILING:
-                    dispatcher.add(LinkedStage(stage, self._store), first=True)
-            plan = dispatcher.bind(values, self._threads) or self._grow(dispatcher, values)
-            dispatcher.remember(values, plan)
-        return plan
+    def dispatcher_of(self, frame: Frame) -> Dispatcher:
+        return self._by_address[frame.dispatch.address]
+
+    def stage_at(self, script: int) -> LoadedStage:
+        return self._by_address[script]
+
+    def provide(self, dispatcher: Dispatcher, samples: list[Sample]) -> Sizes:
+        """See that the dispatcher has a stage for these arguments: from the store, or else from the compiler."""
+
+        def first_of(stages: list[Stage]) -> Sizes | None:
+            return probe(self.driver, stages, samples, self._threads)
+
+        entry = dispatcher.entry
+        with COMPILING:
+            if dispatcher.specialised is None:
+                stored = filter(self.store.fetch_weights, self.store.stages(entry, specialised=True))
+                dispatcher.specialised = [*map(self._load, stored)]
+                self._publish(dispatcher)
+            if sizes := first_of([each.stage for each in dispatcher.stages]):  # Another thread may have been here.
+                return sizes
+            found = filter(None, (first_of([stage]) for stage in self.store.stages(entry)))
+            sizes = next((each for each in found if self.store.fetch_weights(each.stage)), None)
+            sizes = sizes or first_of([self._compiled(entry, samples)])
+            if sizes is None:
+                raise Fail("A stage does not accept the values that it was compiled for. This is a fault in jitort")
+            self.retired.append(dispatcher.general)
+            dispatcher.general = [*dispatcher.general[1 - MOST_STAGES :], self._load(sizes.stage)]
+            self._publish(dispatcher)
+            return sizes
 
     def cache_info(self) -> CacheInfo:
-        dispatchers = list(self._dispatchers.values())
-        stages = [(dispatcher.entry, linked.stage) for dispatcher in dispatchers for linked in dispatcher.stages]
+        stages = [(each.entry, loaded.stage) for each in list(self._dispatchers.values()) for loaded in each.stages]
         return CacheInfo(
-            kernels=len({key for _, stage in stages for key in stage.kernels}),
+            kernels=len({call.kernel for _, stage in stages for call in stage.calls.values()}),
             programs=sum(stage.next is None and entry.scope == 0 for entry, stage in stages),
-            plans=sum(len(dispatcher.plans) for dispatcher in dispatchers),
+            plans=len(stages),
             compilations=self._compilations,
         )
 
-    def _grow(self, dispatcher: Dispatcher, values: Values) -> Plan:
-        with COMPILING:
-            if plan := dispatcher.bind(values, self._threads):  # Another thread has compiled it meanwhile.
-                return plan
-            stage = self._store.find_stage(dispatcher.entry, values) or self._compiled(dispatcher.entry, values)
-            dispatcher.add(LinkedStage(stage, self._store))
-            if plan := dispatcher.bind(values, self._threads):
-                return plan
-        raise Fail("A stage does not accept the values that it was compiled for. This is a fault in jitort")
-
-    def _compiled(self, entry: Entry, values: Values) -> Stage:
-        began, lent = time.perf_counter(), dict(values)
-        stage = self._compile(entry, lent, self._store)
-        lent.clear()  # The compiler's objects form cycles, which would hold the arrays until the next collection.
-        self._store.keep_stage(entry, stage)
+    def _compiled(self, entry: Entry, samples: list[Sample]) -> Stage:
+        began = time.perf_counter()
+        stage = self._compile(entry, dict(zip(entry.arguments, samples)), self.store)
+        self.store.keep_stage(entry, stage)
         self._compilations += 1
         self._log.write(logging.INFO, f"Compiled {len(stage.calls)} calls in {time.perf_counter() - began:.3f} s")
         return stage
+
+    def _load(self, stage: Stage) -> LoadedStage:
+        for result in stage.results:
+            self.driver.learn(dtypes.BY_NAME[result.dtype])
+        loaded = LoadedStage(stage, self.store, [*map(self.dispatcher, stage.entries)])
+        self._by_address[loaded.script] = loaded
+        return loaded
+
+    def _publish(self, dispatcher: Dispatcher) -> None:
+        self.retired.append(dispatcher.scripts)
+        dispatcher.scripts = Words.new([*(each.script for each in dispatcher.stages), 0])
+        self.driver.publish(dispatcher.native.address, dispatcher.scripts.address)
+        self.retired.append(following := list[Any]())
+        self.retired = following

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 import os
 
-import numpy as np
+from jitort.ir.compiled.structs import Words
 
 _chosen_seed: int | None = None
 
@@ -17,12 +16,6 @@ def set_seed(seed: int) -> None:
     _chosen_seed = operator.index(seed) % 2**64
 
 
-class Entropy:
-    """One session's seed, and the count of its runs that have drawn random numbers."""
-
-    def __init__(self) -> None:
-        self._seed = int.from_bytes(os.urandom(8)) if _chosen_seed is None else _chosen_seed
-        self._runs = itertools.count()
-
-    def draw(self) -> np.ndarray:
-        return np.array([self._seed, next(self._runs)], np.uint64)
+def new_entropy() -> Words:
+    """A session's seed, and the count of the random streams that its runs have drawn."""
+    return Words.new([int.from_bytes(os.urandom(8)) if _chosen_seed is None else _chosen_seed, 0])

@@ -1,92 +1,75 @@
-"""Worker threads. They are Python's, but spend their whole lives inside the driver's `serve`, without the GIL."""
+"""The memory and the threads of a pool. The workers are the system's, and Python never sees them."""
 
 from __future__ import annotations
 
 import ctypes
-import threading
 import weakref
-from typing import Any
+from collections.abc import Collection, Sequence
 
-import numpy as np
-
-from jitort.ir.compiled.abi import WORKER_WORDS, PoolWord
-from jitort.runtime.execution.library import Driver
-from jitort.runtime.memory.addresses import address_of, aligned_bytes
-from jitort.runtime.system.functions import function_address
+from jitort.ir.compiled import abi
+from jitort.ir.compiled.abi import APART, Board, Worker
+from jitort.runtime.execution.driver import Driver
+from jitort.runtime.system import threads
+from jitort.runtime.system.functions import allocate_zeros, free
 from jitort.runtime.system.locks import COMPILING
-from jitort.runtime.system.threads import on_fork
 
 SPINS = 20_000  # about a millisecond, which bridges the gaps between kernels and between back-to-back runs
 
-_allocate_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
-_acquire_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
-    ("PyThread_acquire_lock", ctypes.pythonapi)
-)
-_release_lock = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_release_lock", ctypes.pythonapi))
-_free_lock = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_free_lock", ctypes.pythonapi))
-
-_started: weakref.WeakSet[Pool] = weakref.WeakSet()
+_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 
 
 class Pool:
-    """Its threads start when it is first used, and end when it is dropped or the process exits."""
+    """Its threads start when it is first used, and end when it is dropped. `affinities` are the workers' processors."""
 
-    def __init__(self, threads: int, spinning: bool = True, denormal_as_zero: bool = False) -> None:
-        self.threads, self.spinning, self.denormal_as_zero = threads, spinning, denormal_as_zero
-        self.address = 0  # until it is started
-
-    def start(self, driver: Driver) -> int:
-        with COMPILING:
-            if not self.address:
-                self._workers = _Workers(self.threads, SPINS if self.spinning else 0, self.denormal_as_zero)
-                self._close = weakref.finalize(self, self._workers.stop)
-                self._workers.start(driver)
-                _started.add(self)
-                self.address = self._workers.address
-            return self.address
-
-    def _forget_threads(self) -> None:
-        self._close.detach()
-        self.address = 0
-
-
-class _Workers:
-    """The memory that the workers share. Each of them keeps it alive, and none keeps the Pool alive."""
-
-    def __init__(self, threads: int, spins: int, flushes: bool) -> None:
-        self._locks = {worker: _allocate_lock() for worker in range(1, threads)}
-        words = self._words = aligned_bytes(8 * (PoolWord.WORKERS + threads * WORKER_WORDS)).view(np.int64)
-        words[:] = 0
-        words[PoolWord.THREADS], words[PoolWord.SPINS] = threads, spins
-        words[PoolWord.ACQUIRE], words[PoolWord.RELEASE] = _address(_acquire_lock), _address(_release_lock)
-        words[PoolWord.YIELD], words[PoolWord.FLUSHES] = function_address("yield_thread"), flushes
-        for worker, lock in self._locks.items():
-            _acquire_lock(lock, 0)
-            words[PoolWord.WORKERS + worker * WORKER_WORDS] = lock
-            weakref.finalize(self, _free_lock, lock).atexit = False
-        self.address = address_of(words)
+    def __init__(
+        self,
+        count: int,
+        spinning: bool = True,
+        denormal_as_zero: bool = False,
+        affinities: Sequence[Collection[int]] = (),
+    ) -> None:
+        self.threads, self.is_started, self._affinities = count, False, affinities
+        job_bytes = (2 + count) * APART
+        self._shared_bytes = (1 + count) * APART + count * job_bytes
+        block = allocate_zeros(2 * APART + self._shared_bytes)  # Idle workers may outlive the interpreter.
+        self.native = pool = abi.Pool(block + -block % APART)
+        pool.threads, pool.spins, pool.flushes = count, SPINS * spinning, denormal_as_zero
+        pool.board, pool.workers = Board(pool.address + APART), pool.address + 2 * APART
+        pool.jobs, pool.job_bytes = pool.workers + count * APART, job_bytes
+        self._workers: list[tuple[Worker, int]] = []  # each with its thread
+        weakref.finalize(self, _close, block, pool.board, self._workers).atexit = False
+        _pools.add(self)
 
     def start(self, driver: Driver) -> None:
-        for worker in self._locks:
-            threading.Thread(target=self._serve, args=(driver, worker), name=f"jitort-{worker}", daemon=True).start()
+        with COMPILING:
+            for number in range(len(self._workers) + 1, self.threads):
+                worker = Worker(self.native.workers + number * APART)
+                worker.pool, worker.number = self.native, number
+                worker.semaphore = worker.semaphore or threads.create_semaphore()
+                processors = self._affinities[number - 1] if self._affinities else ()
+                self._workers.append((worker, threads.start_thread(driver.serve, worker.address, processors)))
+            self.is_started = True
 
-    def stop(self) -> None:
-        self._words[PoolWord.CLOSED] = 1
-        for lock in self._locks.values():
-            _release_lock(lock)
-
-    def _serve(self, driver: Driver, worker: int) -> None:
-        driver.serve(self.address, worker)
+    def _forget_threads(self) -> None:
+        ctypes.memset(self.native.board.address, 0, self._shared_bytes)
+        self._workers.clear()
+        self.is_started = False
 
 
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+def _close(block: int, board: Board, workers: list[tuple[Worker, int]]) -> None:
+    board.is_closed = True
+    for worker, _ in workers:
+        threads.post_semaphore(worker.semaphore)
+    for _, thread in workers:
+        threads.join_thread(thread)
+    for worker, _ in workers:  # Only now can no worker wake another.
+        threads.destroy_semaphore(worker.semaphore)
+    free(block)
 
 
 def _after_fork() -> None:
-    for pool in list(_started):
+    for pool in list(_pools):
         pool._forget_threads()
-    _started.clear()
 
 
-on_fork(in_child=_after_fork)
+threads.on_fork(in_child=_after_fork)

@@ -3,64 +3,54 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from jitort.ir.compiled.stage import CompiledKernel, Entry, Stage
+from jitort.ir.compiled.stage import Code, CompiledKernel, Entry, Stage
 from jitort.runtime.memory.addresses import aligned
 
-MOST_SHARED_KERNELS = 2048  # of some kilobytes each
+MOST_SHARED_CODE = 2048  # of some kilobytes each
 
-_shared_kernels: OrderedDict[str, CompiledKernel] = OrderedDict()  # the least recently used first
+_shared_code: OrderedDict[str, Any] = OrderedDict()  # the least recently used first
 
 
 class MemoryStore:
-    """One session's store. The compiler fills it, and the linker reads it by key."""
+    """One session's store. The compiler fills it, and stages are loaded from it."""
 
     def __init__(self, shared_weights: dict[str, np.ndarray] | None = None) -> None:
-        self._kernels: dict[str, CompiledKernel] = {}
         self._weights: dict[str, np.ndarray] = {} if shared_weights is None else shared_weights
 
-    def reuse_kernel(self, key: str) -> CompiledKernel | None:
-        """It, if it has been compiled before. It is then here."""
-        known = self._kernels.get(key) or _shared_kernels.get(key)
-        return None if known is None else self.ensure_kernel(key, lambda: known)
+    def find_code(self, key: str) -> Any:
+        """A kernel or a driver, if it has been compiled before."""
+        return _shared_code.get(key)
 
-    def ensure_kernel(self, key: str, make: Callable[[], CompiledKernel]) -> CompiledKernel:
-        if key not in self._kernels:
-            self._kernels[key] = _share(key, make)
-        return self._kernels[key]
+    def reuse_kernel(self, key: str) -> CompiledKernel | None:
+        known = self.find_code(key)
+        return None if known is None else self.ensure_code(key, lambda: known)
+
+    def ensure_code(self, key: str, make: Callable[[], Code]) -> Code:
+        code = _shared_code[key] = _shared_code.pop(key) if key in _shared_code else make()
+        if len(_shared_code) > MOST_SHARED_CODE:
+            _shared_code.popitem(last=False)
+        return code
 
     def ensure_weight(self, key: str, make: Callable[[], np.ndarray]) -> None:
         if key not in self._weights:
             self._weights[key] = aligned(make())
 
-    def find_kernel(self, key: str) -> CompiledKernel | None:
-        return self._kernels.get(key)
-
-    def find_stage(self, entry: Entry, values: Mapping[str, Any]) -> Stage | None:
-        """One that another session has left, and that serves these values. Its kernels and weights are then here."""
-        return None
-
-    def find_specialised(self, entry: Entry, values: Mapping[str, Any]) -> Stage | None:
-        """The same, among those that a warm-up made for listed sizes. Each is given once. It needs no lock."""
-        return None
-
-    def keep_stage(self, entry: Entry, stage: Stage) -> None:
-        """Leave it for other sessions."""
-
-    def kernel(self, key: str) -> CompiledKernel:
-        return self._kernels[key]
-
     def weight(self, key: str) -> np.ndarray:
         """C-contiguous, and aligned for generated code."""
         return self._weights[key]
 
+    def stages(self, entry: Entry, specialised: bool = False) -> Iterator[Stage]:
+        """Those that other sessions have left, or else those that a warm-up has made for listed sizes."""
+        return iter(())
 
-def _share(key: str, make: Callable[[], CompiledKernel]) -> CompiledKernel:
-    compiled = _shared_kernels[key] = _shared_kernels.pop(key) if key in _shared_kernels else make()
-    if len(_shared_kernels) > MOST_SHARED_KERNELS:
-        _shared_kernels.popitem(last=False)
-    return compiled
+    def fetch_weights(self, stage: Stage) -> bool:
+        """Whether all the weights of such a stage are here now."""
+        return False
+
+    def keep_stage(self, entry: Entry, stage: Stage, specialised: bool = False) -> None:
+        """Leave it for other sessions."""

@@ -1,4 +1,4 @@
-"""Loops that are driven from Python, because their shapes change or their bodies need the host."""
+"""Loops that Python drives: those that stack or scan strings, SequenceMap, and the Scan of operator set 8."""
 
 from __future__ import annotations
 

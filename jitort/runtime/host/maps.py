@@ -13,7 +13,7 @@ from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.runtime.host.registry import host_operator
 
 
-@host_operator("ai.onnx.ml.ZipMap")
+@host_operator("ai.onnx.ml.ZipMap", makes_new=True)
 def zip_map(x: np.ndarray, *, labels: Sequence[int | str], order: Sequence[int] | None) -> list[dict[Any, float]]:
     """`order` has the column of each label, unless they are in the same order."""
     if x.ndim not in (1, 2) or x.shape[-1] != len(labels):

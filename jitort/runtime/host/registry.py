@@ -10,6 +10,7 @@ from jitort.ir.compiled.stage import Entry
 F = TypeVar("F", bound=Callable[..., Any])
 
 OPERATORS: dict[str, Callable[..., Any]] = {}
+MAKING_NEW: set[str] = set()  # Their results share nothing with their inputs or attributes, and need no copy.
 
 
 class Context(Protocol):
@@ -22,10 +23,11 @@ class Context(Protocol):
         """Raise if the run has been told to stop."""
 
 
-def host_operator(*operators: str) -> Callable[[F], F]:
+def host_operator(*operators: str, makes_new: bool = False) -> Callable[[F], F]:
     """Register the function as the way to run the operators. Every file of this package is searched for them."""
 
     def register(function: F) -> F:
+        MAKING_NEW.update(operators if makes_new else ())
         OPERATORS.update(dict.fromkeys(operators, function))
         return function
 

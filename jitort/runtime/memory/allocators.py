@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Protocol
 
@@ -93,40 +93,55 @@ def _borrow(allocator: Allocator, size: int) -> np.ndarray:
 
 
 class Arena:
-    """The workspace of one native call at a time."""
+    """The workspace of one run at a time."""
 
-    __slots__ = "address", "size", "words"
+    __slots__ = "_memory", "address", "size"
 
     def __init__(self, memory: np.ndarray) -> None:
-        self.size, self.words, self.address = memory.size, memory.view(np.int64), address_of(memory)
+        self.size, self._memory, self.address = memory.size, memory, address_of(memory)
+
+
+NO_ARENA = Arena(np.empty(0, np.uint8))
 
 
 class Arenas:
-    """Lends an arena to each concurrent call. It needs no lock, as a list's `pop` and `append` are atomic."""
+    """Lends an arena to each concurrent run. It needs no lock, as a list's `pop` and `append` are atomic."""
 
     def __init__(self, config: OrtArenaCfg | None = None, allocator: Allocator | None = None, keep: bool = True):
         self._config, self._keep = config or OrtArenaCfg(), keep
         self._heap = Heap(self._config.max_mem, allocator)
         self._idle: list[Arena] = []
         self._events: Counter[str] = Counter()
-        self.give_back: Callable[[Arena], None] = self._idle.append if keep else lambda arena: None
-        # Results bypass the heap, which is slower than numpy, unless someone has asked to control them.
-        is_controlled = self._heap.limit > 0 or allocator is not None
-        self.empty: Callable[..., np.ndarray] = self._empty if is_controlled else np.empty
+        # Results bypass the heap, which is slow, unless someone has asked to control them.
+        self.is_controlled = self._heap.limit > 0 or allocator is not None
 
-    def take(self, size: int) -> Arena:
+    def take_idle(self) -> Arena:
+        """Of any size. The run asks for a larger one if it must."""
         try:
-            if (arena := self._idle.pop()).size >= size:
-                return arena
-            del arena  # Freed before its successor is allocated.
+            return self._idle.pop()
         except IndexError:
-            pass
-        arena = Arena(self._allocate(round_up(self._grown(size))))
+            return NO_ARENA
+
+    def give_back(self, arena: Arena) -> None:
+        if self._keep and arena is not NO_ARENA:
+            self._idle.append(arena)
+
+    def allocate(self, size: int) -> Arena:
+        arena = Arena(self.bytes(round_up(self._grown(size))))
         self._events["extensions"] += 1
         return arena
 
+    def bytes(self, size: int) -> np.ndarray:
+        if 0 < self._heap.limit < self._heap.held + size:
+            self.shrink()
+        return self._heap.allocate(size)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        size = math.prod(shape) * dtype.itemsize
+        return (self.bytes(size) if self.is_controlled else aligned_bytes(size)).view(dtype).reshape(shape)
+
     def shrink(self) -> None:
-        """Free the arenas that no call is using."""
+        """Free the arenas that no run is using."""
         self._events["shrinkages"] += len(self._idle)
         self._idle.clear()
 
@@ -151,11 +166,3 @@ class Arenas:
             padded = min(1 << (size - 1).bit_length(), size + most_spare)
         padded = max(padded, config.initial_chunk_size_bytes)
         return size if 0 < self._heap.limit < self._heap.held + round_up(padded) else padded
-
-    def _allocate(self, size: int) -> np.ndarray:
-        if 0 < self._heap.limit < self._heap.held + size:
-            self.shrink()
-        return self._heap.allocate(size)
-
-    def _empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        return self._allocate(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)

@@ -14,25 +14,18 @@ class GrowingBuffer:
 
     def __init__(self, value: np.ndarray, axis: int) -> None:
         self.value, self.axis = value, axis
-        self._memory = value  # It may be someone else's. It counts as full, so it is left before anything is written.
-        self.dtype, self.shape = value.dtype, value.shape
-
-    def fits(self, length: int) -> bool:
-        return length < self.shape[self.axis]
+        self.memory = value  # It may be someone else's. It counts as full, so it is left before anything is written.
+        self._owner = object()  # the `base` of its views, once it is this buffer's own
 
     def enlarge(self, length: int, empty: Callable[..., np.ndarray]) -> None:
         """Move to twice that length, so that all moves together copy less than twice the final value."""
         old, axis = self.value, self.axis
-        shape = (*old.shape[:axis], max(2 * length, _LEAST_CAPACITY), *old.shape[axis + 1 :])
-        memory = empty(shape, self.dtype)
-        moved = self._front(memory, old.shape[axis])
+        memory = empty((*old.shape[:axis], max(2 * length, _LEAST_CAPACITY), *old.shape[axis + 1 :]), old.dtype)
+        moved = memory[(slice(None),) * axis + (slice(old.shape[axis]),)]
         moved[...] = old
-        self._memory, self.shape, self.value = memory, shape, moved  # Together, so that Ctrl-C cannot part them.
+        self.memory, self.value, self._owner = memory, moved, moved.base  # Together, so that Ctrl-C cannot part them.
 
-    def extend(self, length: int) -> np.ndarray:
-        """The value at its new length. The caller fills the new positions."""
-        self.value = self._front(self._memory, length)
-        return self.value
-
-    def _front(self, memory: np.ndarray, length: int) -> np.ndarray:
-        return memory[(slice(None),) * self.axis + (slice(length),)]
+    def follow(self, result: np.ndarray) -> None:
+        """Take a run's result for the value, if it has been written here."""
+        if result.base is self._owner:
+            self.value = result

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
 from typing import Any
 
-from jitort.ir.compiled.stage import CompiledKernel
+from jitort.ir.compiled.image import Image
 from jitort.ir.signature import Signature
 from jitort.runtime.custom import CustomOperators
 from jitort.runtime.execution.dispatch import CacheInfo, Compile, Program
+from jitort.runtime.execution.driver import load_driver
 from jitort.runtime.execution.executor import Executor
-from jitort.runtime.execution.library import load_driver
 from jitort.runtime.execution.store import MemoryStore
 from jitort.runtime.logs import Log
 from jitort.runtime.options import RunOptions, SessionOptions
@@ -40,7 +40,7 @@ class Session:
         self._log = Log(self._options.logid, self._options.log_severity_level)
         self._opened = time.perf_counter_ns()
 
-    def _start(self, signature: Signature, compile: Compile, store: MemoryStore, driver: CompiledKernel) -> None:
+    def _start(self, signature: Signature, compile: Compile, store: MemoryStore, driver: Image) -> None:
         """The second half of making a session, once its model has been read."""
         options, profile = self._options, None
         self._signature = override_dimensions(signature, options._sizes_by_name, options._sizes_by_denotation)
@@ -49,9 +49,9 @@ class Session:
             profile.record("model_loading", 0)
             compile = profile.timed("compilation", compile)
         began, pool = profile.now() if profile else 0, pool_for(options)
-        self._program = Program(compile, store, pool.threads, self._log)
+        self._program = Program(compile, store, load_driver(driver), pool.threads, self._log)
         arenas = arenas_for(options)
-        self._executor = Executor(self._program, load_driver(driver.code), pool, arenas, profile, self._custom)
+        self._executor = Executor(self._program, pool, arenas, profile, self._custom)
         self._runner, self._profile = Runner(self._signature, self._executor, self._log), profile
         self._profiling_start_ns = profile.start_time_ns if profile else 0
         if profile:
@@ -62,7 +62,7 @@ class Session:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
         """Compute the named outputs, or all of them. Many threads may call it at once."""
-        if run_options is None and self._executor.profile is None:
+        if run_options is None and self._profile is None:
             return self._runner.request(output_names, input_feed).run(self._executor, input_feed)
         return self._runner.run(self._executor.under(run_options), output_names, input_feed)
 
@@ -144,5 +144,5 @@ class Session:
         return self._executor.arenas.statistics()
 
     def cache_info(self) -> CacheInfo:
-        """How many kernels, Programs and Plans the session holds, and how many stages it has had to compile."""
+        """How many kernels, last stages and memory plans the session holds, and how many stages it has compiled."""
         return self._program.cache_info()

@@ -120,7 +120,7 @@ class IOBinding:
         aliases = tuple(Alias(input, output) for input, output in twins.items() if output in apart)
         feed = self._inputs | {alias.input: apart.pop(alias.output) for alias in aliases}
         try:
-            return runner.run(runner.executor.under(options, apart), list(self._outputs), feed, aliases)
+            return runner.run(runner.executor.under(options, destinations=apart), list(self._outputs), feed, aliases)
         except NeedsCopy:
             self._must_copy = True
             return self._compute(runner, options, buffers)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from copy import copy
 from dataclasses import dataclass
 
@@ -12,6 +14,8 @@ from jitort.runtime.options import SessionOptions
 from jitort.runtime.system.locks import COMPILING
 from jitort.runtime.system.processor import default_threads
 from jitort.runtime.values.devices import OrtAllocatorType, OrtMemoryInfo, require_cpu
+
+_AFFINITIES = "session.intra_op_thread_affinities"
 
 
 @dataclass
@@ -67,7 +71,8 @@ def preload_dlls(*args: object, **kwargs: object) -> None:
 def pool_for(options: SessionOptions) -> Pool:
     if options.use_per_session_threads:
         return Pool(
-            _threads(options.intra_op_num_threads),
+            threads := _threads(options.intra_op_num_threads),
+            affinities=_affinities(options._config.get(_AFFINITIES, ""), threads),
             spinning=options._config.get("session.intra_op.allow_spinning") != "0",
             denormal_as_zero=options._config.get("session.set_denormal_as_zero") == "1",
         )
@@ -80,6 +85,23 @@ def arenas_for(options: SessionOptions) -> Arenas:
     if options._config.get("session.use_env_allocators") == "1" and _shared.arenas:
         return _shared.arenas
     return Arenas(keep=options.enable_cpu_mem_arena)
+
+
+def _affinities(text: str, threads: int) -> list[set[int]]:
+    """As in onnxruntime: a group for each thread but the caller's, such as `1,2;3-4`, counted from 1."""
+    groups = [[re.fullmatch(r"([0-9]+)(?:-([0-9]+))?", part) for part in group.split(",")] for group in text.split(";")]
+    if not text:
+        return []
+    if len(groups) != threads - 1:
+        raise InvalidArgument(f"{_AFFINITIES} has {len(groups)} groups, and {threads} threads need {threads - 1}")
+    return [{processor for part in group for processor in _processors(part, text)} for group in groups]
+
+
+def _processors(part: re.Match[str] | None, text: str) -> range:
+    first, last = (int(part[1]), int(part[2] or part[1])) if part else (0, 0)
+    if not 1 <= first <= last <= (os.cpu_count() or 1):
+        raise InvalidArgument(f"{_AFFINITIES} is {text!r}, and must be like 1,2;3-4, within 1 to {os.cpu_count()}")
+    return range(first - 1, last)
 
 
 def _threads(asked: int) -> int:

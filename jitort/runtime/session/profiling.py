@@ -15,7 +15,7 @@ from typing import Any
 
 from jitort.ir.compiled.stage import Call, HostStep
 from jitort.ir.errors import Fail
-from jitort.runtime.execution.plan import Plan
+from jitort.runtime.execution.probing import Sizes
 from jitort.runtime.logs import Log
 from jitort.runtime.session.providers import CPU
 
@@ -43,10 +43,13 @@ class Profile:
             origin = {"cat": category, "pid": os.getpid(), "tid": threading.get_native_id()}
             self._events.append({**origin, **times, "name": name, "args": args})
 
-    def record_call(self, plan: Plan, call: Call, began: int) -> None:
+    def record_stage(self, sizes: Sizes) -> None:
+        """A profile lists no shapes."""
+
+    def record_call(self, call: Call, began: int) -> None:
         self._record_nodes(call.nodes, began, kernel=call.kernel)
 
-    def record_step(self, plan: Plan, step: HostStep, began: int) -> None:
+    def record_step(self, step: HostStep, began: int) -> None:
         self._record_nodes([step.place], began)
 
     def _record_nodes(self, places: Sequence[str], began: int, **args: Any) -> None:

@@ -10,11 +10,14 @@ from jitort.ir.errors import InvalidArgument
 from jitort.ir.signature import Signature, ValueInfo
 from jitort.runtime.execution.dispatch import Program, Values
 from jitort.runtime.execution.executor import Executor, unshared
+from jitort.runtime.execution.hosting import Invocation, NeedsFewerOutputs
 from jitort.runtime.system.float_mode import DefaultFloatMode
 from jitort.runtime.values.feeds import admit, check_shape
 
 
 class Request:
+    """All requests with the same inputs share their stages, and skip the kernels that their outputs do not need."""
+
     def __init__(
         self,
         signature: Signature,
@@ -24,41 +27,57 @@ class Request:
         aliases: tuple[Alias, ...],
     ) -> None:
         buffers = {alias.buffer for alias in aliases}
-        _check_names(signature, [name for name in fed if name not in buffers], asked)
-        self.inputs = (*signature.inputs, *(info for info in signature.overridable if info.name in fed))
-        self.outputs = tuple(asked) or tuple(info.name for info in signature.outputs)
-        taken = {info.name for info in self.inputs}
-        aliases = tuple(alias._replace(output="") if alias.output in taken else alias for alias in aliases)
-        self.dispatcher = program.dispatcher(Entry(self.inputs, tuple(dict.fromkeys(self.outputs)), aliases=aliases))
-        # If so, a feed that finds a Plan is like one that has been admitted before, and needs no second look.
-        self.is_plain = all(info.type.startswith("tensor") and info.type != "tensor(string)" for info in self.inputs)
-        self._shared = [n for n, name in enumerate(self.outputs) if name in taken or name in self.outputs[:n]]
+        self.entry = first_entry(signature, [name for name in fed if name not in buffers], asked)
+        self._asked, self._program = tuple(asked) or tuple(info.name for info in signature.outputs), program
+        taken, given = {info.name for info in self.entry.available}, set(self._asked)
+        overwritten = {alias.output for alias in aliases if alias.axis is None and alias.input in given}
+        aliases = tuple(
+            alias._replace(output="") if alias.output in taken | overwritten else alias for alias in aliases
+        )
+        self.entry = self.entry._replace(aliases=aliases)
+        self._names, self._growing = self.entry.arguments, self.entry.strided | buffers
+        self.invocation = self._invocation(self.entry)
+        self._fewer: Invocation | None = None
+        # If so, a feed that a stage accepts is like one that has been admitted before, and needs no second look.
+        self._is_plain = all(
+            info.type.startswith("tensor") and info.type != "tensor(string)" for info in self.entry.available
+        )
 
-    def admit(self, feed: Values) -> dict[str, Any]:
-        values = {
-            name: feed[name] for name in self.dispatcher.growing_values
-        }  # These were admitted before they began to grow.
+    def admit(self, feed: Values) -> tuple[Any, ...]:
+        """The arguments of the first stage."""
+        values = {name: feed[name] for name in self._names if name in self._growing}  # They were admitted before.
         with DefaultFloatMode():  # Lists of numbers are rounded here.
-            for info in self.inputs:
+            for info in self.entry.available:
                 if info.name in values:
                     check_shape(info, values[info.name].shape)
                 else:
                     values[info.name] = admit(info, feed.get(info.name))
-        return values
+        return tuple([values[name] for name in self._names])
 
     def run(self, executor: Executor, feed: Values) -> list[Any]:
-        dispatcher = self.dispatcher
-        plan = dispatcher.plans.get(dispatcher.key(feed)) if self.is_plain else None
-        if plan is None:
-            values = self.admit(feed)
-            plan = executor.program.plan(dispatcher, values)
-        else:
-            values = {**feed}
-        values = executor.finish(dispatcher, plan, values)
-        outputs = [values[name] for name in self.outputs]
-        for position in self._shared:
-            outputs[position] = unshared(outputs[position])
-        return outputs
+        try:
+            if self._is_plain:
+                outputs = executor.run(self.invocation, tuple([feed[name] for name in self._names]), False)
+                if outputs is not None:
+                    return outputs
+            return executor.run(self.invocation, self.admit(feed)) or []
+        except NeedsFewerOutputs:
+            pass
+        # Only stages for these outputs alone can tell whether the failure concerns them.
+        if self._fewer is None:
+            wanted = tuple(name for name in self.entry.wanted if name in self._asked)
+            self._fewer = self._invocation(self.entry._replace(wanted=wanted))
+        return executor.run(self._fewer, self.admit(feed)) or []
+
+    def _invocation(self, entry: Entry) -> Invocation:
+        numbers = {name: number for number, name in enumerate(entry.wanted)}
+        return Invocation(self._program.dispatcher(entry), [numbers[name] for name in self._asked], unshared)
+
+
+def first_entry(signature: Signature, fed: Collection[str], asked: Sequence[str] = ()) -> Entry:
+    _check_names(signature, fed, asked)
+    inputs = *signature.inputs, *(info for info in signature.overridable if info.name in fed)
+    return Entry(inputs, tuple(dict.fromkeys(info.name for info in signature.outputs)))
 
 
 def _check_names(signature: Signature, fed: Collection[str], asked: Sequence[str]) -> None:

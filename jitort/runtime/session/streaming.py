@@ -73,14 +73,21 @@ class Stream:
         if not self._must_copy and (aliases := self._prepare_buffers(feed)):
             buffers = {alias.buffer: self._buffers[alias.input] for alias in aliases}
             fronts = {alias.input: self._buffers[alias.input].value for alias in aliases}
+            memories = {name: buffer.memory for name, buffer in buffers.items()}
+            executor = runner.executor.under(options, buffers=buffers)
             try:
-                return runner.run(runner.executor.under(options), names, feed | fronts | buffers, aliases)
+                results = dict(zip(names, runner.run(executor, names, feed | fronts | memories, aliases)))
             except NeedsCopy:
                 self._must_copy, self._buffers = True, {}
+            else:
+                for alias in aliases:
+                    if isinstance(result := results[alias.output], np.ndarray):
+                        buffers[alias.buffer].follow(result)
+                return list(results.values())
         return runner.run(runner.executor.under(options), names, feed)
 
     def _prepare_buffers(self, feed: dict[str, Any]) -> tuple[Alias, ...]:
-        """Give a buffer to each input that grows. A value that is fed, or left by a failed run, starts a new one."""
+        """Give each growing input a buffer. A value that is fed, or moved by a failed run, starts a new one."""
         aliases = []
         for output, input in self._carried.items():
             value, buffer = feed.get(input), self._buffers.get(input)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitort.ir import dtypes
+from jitort.ir.compiled.stage import Sample
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.signature import ValueInfo
 from jitort.runtime.execution.executor import Executor
@@ -18,20 +19,21 @@ from jitort.runtime.values.feeds import split_type
 
 def measure_workspace(executor: Executor, request: Request, inputs: Mapping[str, Any]) -> int:
     """`inputs` gives a value, or a tuple for just its shape."""
-    blanks = {info.name: _zeros(info, inputs[info.name]) for info in request.inputs if _is_shape(inputs.get(info.name))}
-    values = request.admit({**inputs, **blanks})
-    plan = executor.program.plan(request.dispatcher, values)
-    stage = plan.linked.stage
-    if needed := [name for name in plan.linked.watched if name in blanks]:
+    infos = request.entry.available
+    blanks = {info.name: _zeros(info, inputs[info.name]) for info in infos if _is_shape(inputs.get(info.name))}
+    arguments = request.admit({**inputs, **blanks})
+    sizes = executor.program.provide(request.invocation.dispatcher, [*map(Sample.of, arguments)])
+    stage = sizes.stage
+    read = dict.fromkeys(source.value for source, _ in stage.symbols.values() if source.element)
+    if needed := [name for name in read if name in blanks]:
         raise InvalidArgument(f"The workspace depends on the contents of {needed}: give arrays in place of shapes")
-    if stage.next is None and not stage.host_steps:
-        return plan.workspace
+    if not stage.entries and not stage.host_steps:
+        return sizes[stage.workspace]
     if blanks:
         raise InvalidArgument("The workspace depends on values that the model computes: give arrays in place of shapes")
-    trial = executor.under(None)
-    trial.arenas = Arenas(keep=False)
-    trial.finish(request.dispatcher, plan, values)
-    return trial.arenas.statistics()["MaxAllocSize"]
+    arenas = Arenas(keep=False)
+    request.run(executor.under(None, arenas=arenas), inputs)
+    return arenas.statistics()["MaxAllocSize"]
 
 
 def _is_shape(value: Any) -> bool:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import bisect
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Mapping
+from typing import Any
 
 from jitort.codegen.driver.memory_plan import byte_size
-from jitort.codegen.driver.script import formula
 from jitort.compiler import Compilation
 from jitort.ir import fused, sizes
 from jitort.ir.compiled.stage import Call, Entry, Source
+from jitort.ir.dataflow import LoopStep, launches_in
 from jitort.ir.guards import Fact
 from jitort.ir.loops import Buffer, Kernel
 from jitort.runtime.execution.dispatch import Values
@@ -27,12 +27,9 @@ _KINDS = {fused.RowPasses: "rows", Kernel: "procedure"}
 
 
 def analyse(recording: Recording, feed: Values, roofs: Roofs) -> Report:
-    bindings = defaultdict(list)
-    for plan, binding in recording.bindings.items():
-        bindings[id(plan.linked.stage)].append(binding)
     analyses: list[_StageAnalysis] = []
     for compilation in recording.compilations:
-        largest = max(bindings[id(compilation.stage)], key=lambda binding: binding.workspace)
+        largest = max(recording.bindings[id(compilation.script.stage)], key=lambda binding: binding.workspace)
         first = analyses[-1].first + len(analyses[-1].steps) if analyses else 1
         analyses.append(_StageAnalysis(recording, compilation, largest, first))
 
@@ -63,22 +60,22 @@ class _StageAnalysis:
 
     def __init__(self, recording: Recording, compilation: Compilation, binding: Binding, first: int) -> None:
         self.recording, self.compilation, self.binding, self.first = recording, compilation, binding, first
-        self.stage, self.flow = compilation.stage, compilation.flow
-        self.kernels = list(_kernels(self.flow.steps))
+        self.stage, self.flow = compilation.script.stage, compilation.flow
+        self.kernels = [launch.kernel for launch in launches_in(self.flow.steps)]
         self.readers: dict[Buffer, list[int]] = defaultdict(list)
         for number, kernel in enumerate(self.kernels, first):
-            for buffer in work.accesses(kernel).keys() - work.written(kernel):
+            for buffer in work.accesses(kernel).keys() - fused.written(kernel):
                 self.readers[buffer].append(number)
         self.weight_bytes: Counter[int] = Counter()  # the part of each step's bytes
         self.steps: list[Step] = []
-        for kernel, call in zip(self.kernels, self.stage.calls, strict=True):
+        for kernel, call in zip(self.kernels, self.stage.calls.values(), strict=True):
             self._add_kernel(kernel, call)
         for step in self.stage.host_steps:
             tally, number = recording.typical(step), first + len(self.steps)
             self.steps.append(Step(number, "python", [step.place], tally.calls.total(), tally.nanoseconds / 1e9))
 
     def _add_kernel(self, kernel: fused.Fused, call: Call) -> None:
-        tally, number, written = self.recording.typical(call), self.first + len(self.steps), work.written(kernel)
+        tally, number, written = self.recording.typical(call), self.first + len(self.steps), fused.written(kernel)
         step = Step(number, _kind(kernel), list(call.nodes), tally.calls.total(), tally.nanoseconds / 1e9)
         step.kernel, step.writes = call.kernel, [self._type(buffer) for buffer in written]
         step.readers = sorted({reader for buffer in written for reader in self.readers[buffer]})
@@ -87,8 +84,8 @@ class _StageAnalysis:
             step.declined = "a procedure is a kernel of its own"
             return
         step.declined, step.operations, step.bytes = self._declined(written[0]), 0, 0
-        for plan, count in tally.calls.items():
-            value = self.recording.bindings[plan].value
+        for binding, count in tally.calls.items():
+            value = binding.value
             moved = work.bytes_moved(kernel, value)
             step.operations += count * work.operations(kernel, value)
             step.bytes += count * sum(moved.values())
@@ -119,32 +116,27 @@ class _StageAnalysis:
                 step.floor_seconds, step.bound = max((computing, "arithmetic"), (moving, "memory"))
 
     def symbols(self) -> list[Symbol]:
-        return [Symbol(each.symbol, self.binding.symbols[each.symbol], _origin(each)) for each in self.stage.sources]
+        lowered = self.compilation.lowered
+        origins = {each: _origin(each, lowered.interface.sources) for each in lowered.guards.hints}
+        return [Symbol(each.name, self.binding.value(each), origin) for each, origin in origins.items()]
 
     def guards(self) -> list[Condition]:
-        pinned = [Condition(f"{name!r} holds the bytes {content}") for name, content in self.stage.pinned]
-        return pinned + [_condition(fact) for fact in self.compilation.lowered.boundary.guards.facts.values()]
+        return [_condition(fact) for fact in self.compilation.lowered.interface.facts]
 
     def memory(self) -> Memory:
-        script, lines = self.compilation.script, [call.line for call in self.stage.calls]
+        plan = self.compilation.script.plan
 
         def temporary(buffer: Buffer) -> Temporary:
-            (born, dead), contents = script.lives[buffer], self.compilation.contents.get(buffer)
-            first, last = bisect.bisect_left(lines, born), bisect.bisect_right(lines, dead) - 1
+            first, last = (min(launch, len(self.kernels) - 1) for launch in plan.lives[buffer])
+            contents = self.compilation.contents.get(buffer)
             node = contents.node if contents else ", ".join(self.steps[first].nodes)
             size = self.binding.value(byte_size(buffer))
             return Temporary(node, self._type(buffer), size, self.first + first, self.first + last)
 
-        sized = zip(self.binding.blocks, script.blocks, strict=True)
-        blocks = [Block(size, [temporary(buffer) for buffer in block.buffers]) for size, block in sized]
+        shared = [[*map(temporary, block.buffers)] for block in plan.blocks]
+        blocks = [Block(max(each.bytes for each in temporaries), temporaries) for temporaries in shared]
         weights = sum(self.recording.store.weight(key).nbytes for key in self.stage.weights)
         return Memory(self.binding.workspace, self.binding.scratch, weights, blocks)
-
-
-def _kernels(steps: list[fused.Step]) -> Iterator[fused.Fused]:
-    """In the order of the stage's calls."""
-    for step in steps:
-        yield from [step.kernel] if isinstance(step, fused.Launch) else _kernels(step.body)
 
 
 def _kind(kernel: fused.Fused) -> str:
@@ -155,15 +147,19 @@ def _kind(kernel: fused.Fused) -> str:
 
 def _role(entry: Entry, earlier: list[Compilation]) -> str:
     for number, compilation in enumerate(earlier, 1):
-        if compilation.stage.next == entry:
+        interface = compilation.lowered.interface
+        if interface.next == entry:
             return f"after stage {number}"
-        for step in compilation.stage.host_steps:
-            if any(isinstance(value, Entry) and value == entry for value in step.attributes.values()):
+        for step in interface.steps:
+            bodies = [step.body] if isinstance(step, LoopStep) else step.attributes.values()
+            if any(isinstance(body, Entry) and body == entry for body in bodies):
                 return f"the body of {step.place}"
     return "from the model's inputs"
 
 
-def _origin(source: Source) -> str:
+def _origin(symbol: Any, sources: Mapping[Any, Source]) -> str:
+    if (source := sources.get(symbol)) is None:
+        return str(symbol.definition)
     is_internal = source.value.startswith("\0")
     value = "a value that an earlier stage computed" if is_internal else repr(source.value)
     return f"{'element' if source.element else 'dimension'} {source.position} of {value}"
@@ -174,4 +170,4 @@ def _condition(fact: Fact) -> Condition:
     message = fact.message.format(*details) if details else fact.message
     error = f"{fact.place}: {message}" if fact.place else message
     left = sizes.from_terms({monomial: n for monomial, n in sizes.terms(fact.size).items() if n > 0})
-    return Condition(f"{formula(left)} {fact.relation} {formula(left - fact.size)}", error if message else None)
+    return Condition(f"{left} {fact.relation} {left - fact.size}", error if message else None)

@@ -6,37 +6,44 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from jitort.compiler import Compilation, Compiler, Observer, build_driver
 from jitort.ir import sizes
-from jitort.ir.compiled.stage import Call, CompiledKernel, HostStep
+from jitort.ir.compiled.stage import Call, Code, HostStep
 from jitort.ir.program import Settings
-from jitort.ir.sizes import Atom, Size, Var
-from jitort.runtime.execution.dispatch import Compile, Dispatcher, Program, Values
-from jitort.runtime.execution.plan import Plan
+from jitort.ir.sizes import Atom, Size, Symbol, Var
+from jitort.runtime.execution.dispatch import Values
+from jitort.runtime.execution.probing import Sizes
 from jitort.runtime.execution.store import MemoryStore
-from jitort.runtime.logs import Log
 from jitort.runtime.options import SessionOptions
 from jitort.runtime.session.base import Session
-from jitort.runtime.session.profiling import Profile
+from jitort.runtime.system.libraries import ARCHITECTURE
 from jitort.runtime.system.processor import choose_target
 
 
 @dataclass(frozen=True)
 class Binding:
-    """A stage's sizes in one of its plans."""
+    """A stage's sizes in one call."""
 
-    symbols: dict[str, int]
-    blocks: tuple[int, ...]
+    symbols: tuple[tuple[str, int], ...]
     scratch: int
     workspace: int
 
     def value(self, size: Size) -> int:
         return sizes.evaluate(size, self._atom)
 
+    @cached_property
+    def _values(self) -> dict[str, int]:
+        return dict(self.symbols)
+
     def _atom(self, atom: Atom) -> int:
-        return self.value(atom.extent) // 2 if isinstance(atom, Var) else self.symbols.get(atom.name, 0)
+        if isinstance(atom, Var):
+            return self.value(atom.extent) // 2
+        if isinstance(atom, Symbol) and atom.definition is not None and atom.name not in self._values:
+            self._values[atom.name] = self.value(atom.definition)
+        return self._values.get(atom.name, 0)
 
 
 @dataclass
@@ -44,15 +51,15 @@ class Tally:
     """A step's share of one run."""
 
     nanoseconds: int = 0
-    calls: Counter[Plan] = field(default_factory=Counter)
+    calls: Counter[Binding] = field(default_factory=Counter)
 
 
-class _Stopwatch(Profile):
+class _Stopwatch:
     """A profile that adds up. Its clock skips what has been recorded, so a loop's own time excludes its body's."""
 
-    def __init__(self) -> None:
+    def __init__(self, bindings: dict[int, set[Binding]]) -> None:
         self.tallies: dict[int, Tally] = defaultdict(Tally)  # by the step's identity: equal steps are not the same
-        self._recorded = 0
+        self._bindings, self._recorded = bindings, 0
 
     def now(self) -> int:
         return time.perf_counter_ns() - self._recorded
@@ -60,41 +67,34 @@ class _Stopwatch(Profile):
     def record(self, name: str, began: int, category: str = "Session", **args: Any) -> None:
         """Only steps count."""
 
-    def record_call(self, plan: Plan, call: Call, began: int) -> None:
-        self._add(self.now() - began, plan, call)
+    def record_stage(self, found: Sizes) -> None:
+        stage = found.stage
+        symbols = tuple((name, found[operand]) for name, (_, operand) in stage.symbols.items())
+        self._latest = Binding(symbols, found[stage.scratch], found[stage.workspace])
+        self._bindings[id(stage)].add(self._latest)
 
-    def record_step(self, plan: Plan, step: HostStep, began: int) -> None:
-        self._add(self.now() - began, plan, step)
-
-    def _add(self, elapsed: int, plan: Plan, step: Call | HostStep) -> None:
-        tally = self.tallies[id(step)]
+    def record_call(self, call: Call | HostStep, began: int) -> None:
+        """A stage's kernels come straight after its sizes."""
+        elapsed, tally = self.now() - began, self.tallies[id(call)]
         tally.nanoseconds += elapsed
-        tally.calls[plan] += 1
+        tally.calls[self._latest] += 1
         self._recorded += elapsed
+
+    record_step = record_call
 
 
 class _FreshStore(MemoryStore):
     """It takes no kernel from other sessions, since only what is compiled has listings."""
 
-    def reuse_kernel(self, key: str) -> CompiledKernel | None:
-        return self.find_kernel(key)
+    def __init__(self) -> None:
+        super().__init__()
+        self._own: dict[str, Any] = {}
 
+    def find_code(self, key: str) -> Any:
+        return self._own.get(key)
 
-class _BindingProgram(Program):
-    """It keeps the sizes that each plan was made from."""
-
-    def __init__(self, compile: Compile, store: MemoryStore, threads: int) -> None:
-        super().__init__(compile, store, threads, Log())
-        self.bindings: dict[Plan, Binding] = {}
-
-    def plan(self, dispatcher: Dispatcher, values: Values) -> Plan:
-        plan = super().plan(dispatcher, values)
-        if plan not in self.bindings:
-            formulas, names = plan.linked.formulas, [source.symbol for source in plan.linked.stage.sources]
-            symbols, found = formulas.read_symbols(values), formulas.evaluate(values, self._threads)
-            assert symbols is not None and found is not None
-            self.bindings[plan] = Binding(dict(zip(names, symbols)), found.blocks, found.scratch, plan.workspace)
-        return plan
+    def ensure_code(self, key: str, make: Callable[[], Code]) -> Code:
+        return self._own.get(key) or self._own.setdefault(key, make())
 
 
 class Recording(Session, Observer):
@@ -108,10 +108,10 @@ class Recording(Session, Observer):
         self.seconds: list[float] = []  # of whole runs, with no stopwatch
         self._tallies: dict[int, list[Tally]] = defaultdict(list)
         compiler = Compiler(model, Settings(self.target.name), observer=self)
-        self._start(compiler.signature, compiler.stage, self.store, build_driver(self.target.name))
+        driver = MemoryStore().ensure_code(f"driver-{ARCHITECTURE}", lambda: build_driver(ARCHITECTURE))
+        self._start(compiler.signature, compiler.stage, self.store, driver)
         self.model, self.threads = compiler.model, self._executor.pool.threads
-        self._program = self._executor.program = program = _BindingProgram(compiler.stage, self.store, self.threads)
-        self.bindings = program.bindings
+        self.bindings: dict[int, set[Binding]] = defaultdict(set)  # by the stage's identity
 
     def listing(self, name: str, text: Callable[[], str]) -> None:
         self.listings[name] = text
@@ -122,7 +122,7 @@ class Recording(Session, Observer):
     def measure(self, feed: Values) -> None:
         """Run once as a session would, and once step by step."""
         self.seconds.append(self._time(feed, None))
-        self._time(feed, stopwatch := _Stopwatch())
+        self._time(feed, stopwatch := _Stopwatch(self.bindings))
         for step, tally in stopwatch.tallies.items():
             self._tallies[step].append(tally)
 
@@ -132,6 +132,6 @@ class Recording(Session, Observer):
         return tallies[(len(tallies) - 1) // 2] if tallies else Tally()
 
     def _time(self, feed: Values, stopwatch: _Stopwatch | None) -> float:
-        self._executor.profile, began = stopwatch, time.perf_counter()
-        self.run(None, feed)
+        executor, began = self._executor.under(None, profile=stopwatch), time.perf_counter()
+        self._runner.request(None, feed).run(executor if stopwatch else self._executor, feed)
         return time.perf_counter() - began

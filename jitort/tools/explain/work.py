@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from jitort.ir import loops
 from jitort.ir.dtypes import FLOAT32, DType
 from jitort.ir.expr import Expr, exp, walk
-from jitort.ir.fused import Attention, Contraction, Epilogue, Fused, InTurn, Nest, RowPasses, Winograd
+from jitort.ir.fused import Attention, Contraction, Fused, InTurn, Nest, RowPasses, Winograd
 from jitort.ir.loops import Buffer, Kernel, Register
 from jitort.ir.maths import EXPANSIONS
 from jitort.ir.sizes import Size, Var
@@ -21,13 +20,6 @@ from jitort.ir.sizes import Size, Var
 Value = Callable[[Size], int]
 
 _FREE = frozenset({"const", "index", "natural", "load", "address", "local", "when", "check", "bitcast"})
-
-
-def written(kernel: Fused) -> list[Buffer]:
-    """The buffers that it stores to, other than its own scratch."""
-    records = _within(kernel)
-    targets = [each.target.subject for each in records if isinstance(each, Nest | Epilogue | loops.Store)]
-    return [buffer for buffer in dict.fromkeys(targets) if not buffer.scratch]
 
 
 def accesses(kernel: Fused) -> dict[Buffer, list[Expr]]:

@@ -1,4 +1,4 @@
-"""Loop, Scan and If: native where shapes allow, and from Python elsewhere."""
+"""Loop, Scan and If: fused where shapes allow, and with stages of their own elsewhere."""
 
 import threading
 
@@ -8,6 +8,7 @@ import pytest
 from support import agrees, assert_same, i64, model, model_for, rand, session
 
 import jitort
+from jitort.codegen.driver import script
 from jitort.lower import stage
 from jitort.runtime.host import loops
 
@@ -15,11 +16,12 @@ TRUE = np.array(True)
 
 
 @pytest.fixture
-def host_trips(monkeypatch):
-    """The bodies that have been driven from Python."""
-    bodies, bind = [], loops._bind
-    monkeypatch.setattr(loops, "_bind", lambda inputs, body, *rest: bodies.append(body) or bind(inputs, body, *rest))
-    return bodies
+def unfused(monkeypatch):
+    """The loops whose bodies have got stages of their own, called by the driver or by Python."""
+    found, bind, write = [], loops._bind, script.write_loop
+    monkeypatch.setattr(loops, "_bind", lambda *arguments: found.append("python") or bind(*arguments))
+    monkeypatch.setattr(script, "write_loop", lambda *arguments: found.append("driver") or write(*arguments))
+    return found
 
 
 def agrees_on_each(proto, *calls):
@@ -28,7 +30,7 @@ def agrees_on_each(proto, *calls):
         assert_same(ours.run(None, feeds), theirs.run(None, feeds))
 
 
-def test_counted_loop_swaps_its_values_and_reads_outer_ones(host_trips):
+def test_counted_loop_swaps_its_values_and_reads_outer_ones(unfused):
     agrees(
         """doubled = Add(x, x)
         y, z, all = Loop(n, "", x, doubled) <body = b (int64 i, bool go, a, c) => (bool more, p, next, q) {
@@ -37,10 +39,10 @@ def test_counted_loop_swaps_its_values_and_reads_outer_ones(host_trips):
         {"x": rand(3), "n": i64(5)},
         "y z all",
     )
-    assert not host_trips
+    assert not unfused
 
 
-def test_loop_ends_by_its_condition(host_trips):
+def test_loop_ends_by_its_condition(unfused):
     proto = model(
         """(int64 n, float[N] x, float limit) => (float[N] y, float[?] sums, float[N] alone) {
         y, sums = Loop(n, go, x) <body = b (int64 i, bool on, float[N] v) => (bool more, float[N] w, float s) {
@@ -54,10 +56,10 @@ def test_loop_ends_by_its_condition(host_trips):
         {"n": i64(n), "x": np.ones(size, np.float32), "limit": np.array(limit, np.float32)} for n, size, limit in cases
     ]
     agrees_on_each(proto, *calls)
-    assert not host_trips
+    assert not unfused
 
 
-def test_keras_loop_is_native(host_trips):
+def test_keras_loop_is_native(unfused):
     proto = model(
         """(float[T,B,8] x, float[B,8] h0) => (float[B,8] h, float[T,B,8] y) {
         shape = Shape(x)  steps = Gather(shape, zero)  limit = Cast<to=6>(steps)  start = Less(zero32, limit)
@@ -75,10 +77,10 @@ def test_keras_loop_is_native(host_trips):
     agrees_on_each(
         proto, *[{"x": rand(steps, batch, 8), "h0": rand(batch, 8)} for steps, batch in [(5, 2), (1, 3), (7, 1)]]
     )
-    assert not host_trips
+    assert not unfused
 
 
-def test_nested_loops(host_trips):
+def test_nested_loops(unfused):
     agrees(
         """y, rows = Loop(n, "", x) <body = b (int64 i, bool go, v) => (bool more, w, inner) {
             more = Identity(go)  shift = Cast<to=1>(i)
@@ -88,7 +90,7 @@ def test_nested_loops(host_trips):
         {"x": rand(4), "n": i64(3)},
         "y rows",
     )
-    assert not host_trips
+    assert not unfused
 
 
 def test_inner_trip_count_follows_the_outer_counter():
@@ -101,7 +103,7 @@ def test_inner_trip_count_follows_the_outer_counter():
     )
 
 
-def test_if_within_a_native_loop(host_trips):
+def test_if_within_a_native_loop(unfused):
     agrees(
         """y = Loop(n, "", x) <body = b (int64 i, bool go, v) => (bool more, w) {
             more = Identity(go)  total = ReduceSum<keepdims=0>(v)  large = Greater(total, nought)
@@ -111,7 +113,7 @@ def test_if_within_a_native_loop(host_trips):
         nought=np.float32(0),
         step=np.float32(0.7),
     )
-    assert not host_trips
+    assert not unfused
 
 
 def test_untaken_side_within_a_loop_does_not_fail():
@@ -156,7 +158,7 @@ def test_scan_output_that_changes_its_shape_is_an_error():
     nodes = """y, z = Loop(n, "", x) <body = b (int64 i, bool go, float[?] v) => (bool more, float[?] w, float[?] u) {
         more = Identity(go)  w = Concat<axis=0>(v, v)  u = Neg(v) }>"""
     feeds = {"x": rand(2), "n": i64(2)}
-    with pytest.raises(Exception, match=r"Loop.*changes its shape from \[2\] to \[4\]"):
+    with pytest.raises(Exception, match=r"Loop.*changes its shape from float\[2\] to float\[4\]"):
         session(model_for(nodes, feeds, "z")).run(None, feeds)
 
 
@@ -166,15 +168,16 @@ SCAN = """last, y, z = Scan(start, a, b) <num_scan_inputs=2, scan_input_axes=[1,
         m = Mul(p, q)  next = Add(s, m)  v = Neg(s)  %s }>"""
 
 
-def test_scan_with_axes_and_directions(host_trips):
+def test_scan_with_axes_and_directions(unfused):
     agrees(SCAN % "u = Abs(next)", {"start": rand(2, 3), "a": rand(2, 4, 3), "b": rand(3, 4)}, "last y z")
-    assert not host_trips
+    assert not unfused
 
 
-def test_scan_whose_body_needs_the_host(host_trips):
-    body = "both = SequenceConstruct(next, m)  u = ConcatFromSequence<axis=0>(both)"
+def test_scan_whose_body_needs_the_host(unfused):
+    body = """l = SequenceConstruct(next, m)  o = Optional(l)  both = OptionalGetElement(o)
+              u = ConcatFromSequence<axis=0>(both)"""
     agrees(SCAN % body, {"start": rand(2, 3), "a": rand(2, 4, 3), "b": rand(3, 4)}, "last y z")
-    assert host_trips
+    assert set(unfused) == {"driver"}
 
 
 def test_scan_of_opset_8_pads_short_rows():
@@ -198,7 +201,13 @@ def test_loop_carries_a_sequence():
     )
 
 
-@pytest.mark.parametrize("step", ["w = Neg(v)", "s = SequenceConstruct(v)  w = ConcatFromSequence<axis=0>(s)"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        "w = Neg(v)",
+        "l = SequenceConstruct(v)  o = Optional(l)  s = OptionalGetElement(o)  w = ConcatFromSequence<axis=0>(s)",
+    ],
+)
 def test_endless_loop_can_be_terminated(step):
     nodes = f"""y = Loop(n, "", x) <body = b (int64 i, bool go, v) => (bool more, w) {{
         more = Identity(go)  {step} }}>"""

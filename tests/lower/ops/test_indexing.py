@@ -120,3 +120,12 @@ def test_rearranged_and_generated(nodes, feeds):
 def test_bad_indices(nodes, at, cause):
     with pytest.raises(jitort.Error, match=cause):
         run(nodes, {"x": rand(3, 2), "at": i64(at)}, opset=24)
+
+
+@pytest.mark.parametrize("node", ["Gather(x, at)", "GatherElements(x, at)", "GatherND(x, at)"])
+def test_an_axis_of_one_element_is_checked_too(node):
+    feeds = {"x": rand(1, 1), "at": i64([[-1]])}
+    opened = session(model_for(f"y = {node}", feeds))
+    assert opened.run(None, feeds)[0].item() == feeds["x"].item()
+    with pytest.raises(jitort.InvalidArgument, match="out of range"):
+        opened.run(None, feeds | {"at": i64([[1]])})

@@ -44,7 +44,13 @@ def test_set_seed_fixes_nodes_without_a_seed():
     assert len(np.unique([first, other])) == 36
 
 
-@pytest.mark.parametrize("step", ["r = Identity(u)", "s = SequenceConstruct(u)  r = ConcatFromSequence<axis=0>(s)"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        "r = Identity(u)",
+        "l = SequenceConstruct(u)  o = Optional(l)  s = OptionalGetElement(o)  r = ConcatFromSequence<axis=0>(s)",
+    ],
+)
 def test_each_trip_draws_afresh(step):
     nodes = f"""y = Loop(n, "") <body = b (int64 i, bool go) => (bool more, r) {{
         more = Identity(go)  u = RandomUniform<shape=[4], seed=1.0>()  {step} }}>"""

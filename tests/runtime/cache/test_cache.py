@@ -99,7 +99,7 @@ def test_a_harmed_entry_is_made_again(tmp_path, cache_dir, kind, harm):
         if harm != "delete":
             file.touch(0o600)
             file.write_bytes(content if harm == "flip" else content[: len(content) // 2])
-    assert check_layer(open_with(path), weight) == (kind != "models")
+    assert check_layer(open_with(path), weight) == (kind not in ("models", "kernels"))  # A stage has its own code.
     assert check_layer(open_with(path, cache_only="1"), weight) == 0
 
 

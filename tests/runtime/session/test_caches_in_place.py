@@ -77,12 +77,12 @@ def test_a_step_does_not_copy_the_past(graph, feed):
     stream = ours.stream(CARRIED, caches(2, start))
     for total in start + 1, start + 2:  # The first step shows that it grows, and the second moves it.
         stream.run(None, feed(1, [total, total]))
-    past = stream._state["pk"]
-    past.base[:, :, start + 2 :] = 7
+    past, memory = stream._state["pk"], stream._buffers["pk"].memory
+    memory[:, :, start + 2 :] = 7
     assert peak_bytes(lambda: stream.run(None, feed(1, [start + 3] * 2))) < past.nbytes / 20
     assert ours.get_allocator_stats()["MaxAllocSize"] < past[0, 0].nbytes / 2  # the scores, and no head's keys
     assert address_of(stream._state["pk"]) == address_of(past)
-    assert np.flatnonzero((past.base[:, :, start + 2 :] != 7).any((0, 1, 3))).tolist() == [0]
+    assert np.flatnonzero((memory[:, :, start + 2 :] != 7).any((0, 1, 3))).tolist() == [0]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_moves_are_few_and_what_was_handed_out_stays_apart():
         alias, now, again = stream.run(["alias", "now", "now"], {"x": x[:, column : column + 1]})
         handed += [alias, now, stream.state["past"]]
         again[...] = 0
-        capacities.add(stream._state["past"].base.shape[1])
+        capacities.add(stream._buffers["past"].memory.shape[1])
     assert len(capacities) <= 6
     stream.reset()
     fed = rand(2, 3)
@@ -131,13 +131,13 @@ def test_a_failed_or_terminated_step_leaves_the_state(monkeypatch):
             stream.run(None, {"x": rand(2, width), "at": i64([500])})
         assert_same(stream.state["past"], x)
 
-    def drive_and_terminate(executor, *arguments, drive=Executor._drive):
-        drive(executor, *arguments)
+    def run_and_terminate(executor, *arguments, run=Executor.run):
+        run(executor, *arguments)
         options.terminate = True
         executor.check()
 
     with monkeypatch.context() as patch, pytest.raises(jitort.Fail, match="terminate"):
-        patch.setattr(Executor, "_drive", drive_and_terminate)
+        patch.setattr(Executor, "run", run_and_terminate)
         stream.run(None, {"x": rand(2, 1), "at": i64([0])}, options)
     assert_same(stream.run(["now"], {"x": x, "at": i64([0])}), [np.hstack([x, x])])
 

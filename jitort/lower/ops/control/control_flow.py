@@ -1,6 +1,9 @@
-"""Loop, Scan and SequenceMap. A loop is native if its shapes stay the same, and is otherwise driven from Python.
+"""Loop, Scan and SequenceMap.
 
-What does not change from trip to trip is computed before a native loop, and might fail. So a native loop is always
+A loop whose shapes stay the same is *fused*: its body's kernels lie among the stage's. Otherwise the body has stages of
+its own, which the driver calls, or Python if the loop stacks strings.
+
+What does not change from trip to trip is computed before a fused loop, and might fail. So a fused loop is always
 guarded to make at least one trip.
 """
 
@@ -14,6 +17,7 @@ import numpy as np
 
 from jitort.graph.model import Graph
 from jitort.ir import dtypes
+from jitort.ir.dataflow import Way
 from jitort.ir.dtypes import BOOL, INT64, STRING
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.guards import equal, pin, require_equal
@@ -28,8 +32,6 @@ from jitort.lower.tensor.procedure import Loop
 _ENDLESS = 1 << 62  # trips
 _MOST_RESERVED = 1 << 24  # elements; pages that no trip reaches cost nothing
 
-Way = tuple[int, int]  # an axis, and the step along it
-
 
 @lowering("Loop", opaque=True)
 def loop(
@@ -38,11 +40,15 @@ def loop(
     given_shape = () if condition is None else condition.shape
     go, stacked = full(_as_declared(body.inputs[1], given_shape), True, BOOL), body.outputs[1 + len(initial) :]
     ranks = len(_as_declared(body.inputs[0])), go.rank
-    on_host = site.on_host_with(body, ranks=ranks)
+    limit_name, condition_name, *carried = (*site.node.inputs, "", "")[: 2 + len(initial)]
+    if _are_numeric(stacked):
+        unfused = site.in_driver(body, carried, limit=limit_name, condition=condition_name, ranks=ranks)
+    else:
+        unfused = site.on_host_with(body, ranks=ranks)
     values = [value for value in initial if isinstance(value, Tensor)]
     has_opaque = len(values) < len(initial)
     if has_opaque and not stacked:
-        raise on_host
+        raise unfused
     trips = _ENDLESS if limit is None else known_size(limit)
     if not trips > 0 or (condition is not None and equal(known_size(condition), 0)):
         counter = Var(_ENDLESS, "trip")
@@ -52,17 +58,17 @@ def loop(
             raise site.on_host_with(body, ranks=ranks, empty=empty)
         return [value.as_type(value.type) for value in values] + stacks
     if has_opaque:
-        raise on_host
-    with _or_else(on_host):
-        native = _Trips(site, body, trips, values)
-        more = native.lower_loop_body(go)
+        raise unfused
+    with _or_else(unfused):
+        fused = _Trips(site, body, trips, values)
+        more = fused.lower_loop_body(go)
     if (always := folding.constant(more)) is not None and always.all():
-        return native.finish()
-    if not native.stacked:
-        return native.results(*native.run_while(more)[:2])
-    has_strings = any(x.type is STRING for x in values + native.stacked)  # Their numbers last for one stage only.
-    if limit is not None and not has_strings and trips * sum(x.size for x in native.stacked) <= _MOST_RESERVED:
-        return native.finish_and_trim(more)
+        return fused.finish()
+    if not fused.stacked:
+        return fused.results(*fused.run_while(more)[:2])
+    has_strings = any(x.type is STRING for x in values + fused.stacked)  # Their numbers last for one stage only.
+    if limit is not None and not has_strings and trips * sum(x.size for x in fused.stacked) <= _MOST_RESERVED:
+        return fused.finish_and_trim(more)
     # With no room for the most that the scan outputs might hold, the trips are counted first.
     counted = _Trips(site, body, _length(site, _count_trips(site, body, trips, go, values)), values)
     counted.lower_loop_body(go)
@@ -92,7 +98,12 @@ def scan(
     carried = len(inputs) - num_scan_inputs
     input_ways = _ways(num_scan_inputs, scan_input_axes, scan_input_directions)
     output_ways = _ways(len(body.outputs) - carried, scan_output_axes, scan_output_directions)
-    on_host = site.on_host_with(body, input_ways=input_ways, output_ways=output_ways)
+    if _are_numeric(body.outputs[carried:]) and all(x.type is not STRING for x in inputs[carried:]):
+        names, ways = site.node.inputs, [(x.axis(axis), step) for x, (axis, step) in zip(inputs[carried:], input_ways)]
+        fields = {"scanned": tuple(zip(names[carried:], ways)), "output_ways": tuple(output_ways)}
+        unfused = site.in_driver(body, names[:carried], **fields)
+    else:
+        unfused = site.on_host_with(body, input_ways=input_ways, output_ways=output_ways)
     scanned = [_stepping(x.move_axis(axis, 0), step) for x, (axis, step) in zip(inputs[carried:], input_ways)]
     length = scanned[0].shape[0]
     for x in scanned:
@@ -104,7 +115,7 @@ def scan(
         return [x.pick(0, counter).as_type(given.type) for x, given in zip(scanned, inputs[carried:])]
 
     if length > 0:
-        with _or_else(on_host):
+        with _or_else(unfused):
             trips = _Trips(site, body, length, inputs[:carried], first_input=0, first_output=0)
             trips.lower_body((), rows(trips.loop.counter))
         results = trips.finish()
@@ -122,7 +133,7 @@ def sequence_map(*_: Tensor | Opaque, body: Graph, site: Site) -> None:
 
 
 class _Trips:
-    """A native loop around a body. The body's carried values start at `first_input` and at `first_output`."""
+    """A fused loop around a body. The body's carried values start at `first_input` and at `first_output`."""
 
     def __init__(
         self,
@@ -204,11 +215,15 @@ def _count_trips(site: Site, body: Graph, trips: Size, go: Tensor, initial: Sequ
 
 
 @contextmanager
-def _or_else(on_host: OnHost) -> Iterator[None]:
+def _or_else(unfused: OnHost) -> Iterator[None]:
     try:
         yield
     except (NeedsData, OnHost):
-        raise on_host from None
+        raise unfused from None
+
+
+def _are_numeric(values: Sequence[ValueInfo]) -> bool:
+    return all(info.type.startswith("tensor(") and info.type != "tensor(string)" for info in values)
 
 
 def _as_declared(info: ValueInfo, otherwise: Shape = ()) -> Shape:

@@ -78,7 +78,7 @@ def list_at(position: Tensor, *items: Tensor) -> Tensor:
     elif all(item.rank == first.rank and all(map(equal, item.shape, first.shape)) for item in items):
         chosen = _row(list_concat(*items, axis=0, new_axis=1), position)
     else:
-        raise OnHost  # Otherwise each combination of such positions would compile a Program.
+        raise OnHost  # Otherwise each combination of such positions would compile a stage.
     return chosen.as_type(first.type)
 
 

@@ -10,7 +10,7 @@ from jitort.ir.errors import Fail, InvalidArgument
 from jitort.ir.guards import equal, require, require_equal
 from jitort.ir.sizes import Size, greatest, least
 from jitort.lower.registry import OnHost, Opaque, Site, lowering
-from jitort.lower.tensor import Tensor, broadcast_shapes, compute, full, normal_axis, valid_shape
+from jitort.lower.tensor import MOST_ELEMENTS, Tensor, broadcast_shapes, compute, full, normal_axis, valid_shape
 from jitort.lower.tensor.known import Sizes, known_ints, known_sizes
 from jitort.lower.tensor.views import concatenate, listed
 
@@ -133,7 +133,7 @@ def slice_(x: Tensor, starts: Sizes, ends: Sizes, axes: Sizes | None = None, ste
     if not len(firsts) == len(lasts) == len(set(chosen)) == len(chosen) == len(strides) or 0 in strides:
         raise Fail("starts, ends, axes and steps must be equally long, with distinct axes and no step of zero")
     for axis, start, end, step in zip(chosen, firsts, lasts, strides):
-        extent = x.shape[axis]
+        extent, step = x.shape[axis], min(max(step, -MOST_ELEMENTS), MOST_ELEMENTS)  # Sizes must not overflow.
         if step > 0:
             start, end = _within(start, extent, 0, extent), _within(end, extent, 0, extent)
         else:

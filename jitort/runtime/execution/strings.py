@@ -19,11 +19,11 @@ class StringTable:
     """The numbers of one run: the constants, and then the other strings that it meets."""
 
     def __init__(self, constants: ConstantStrings) -> None:
-        self._constants = constants
+        self.constants = constants
         self._others: dict[str, int] = {}
 
     def encode(self, strings: np.ndarray) -> np.ndarray:
-        texts, known, others = strings.ravel().tolist(), self._constants.numbers, self._others
+        texts, known, others = strings.ravel().tolist(), self.constants.numbers, self._others
         numbers = {
             text: known[text] if text in known else others.setdefault(text, len(known) + len(others))
             for text in dict.fromkeys(texts)
@@ -31,7 +31,7 @@ class StringTable:
         return np.fromiter(map(numbers.__getitem__, texts), np.int64, len(texts)).reshape(strings.shape)
 
     def decode(self, numbers: np.ndarray) -> np.ndarray:
-        texts, flat = self._constants.texts, numbers.ravel()
+        texts, flat = self.constants.texts, numbers.ravel()
         if self._others and flat.max(initial=0) >= len(texts):
             texts = np.concatenate([texts, np.array(list(self._others), object)])
         return texts[flat].reshape(numbers.shape)
