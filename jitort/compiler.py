@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,10 +12,13 @@ import numpy as np
 import xxhash
 
 from jitort.codegen.driver.script import Script, write_script
+from jitort.codegen.kernels import KernelCompiler
+from jitort.codegen.llvm.backend import Workers as Workers
+from jitort.codegen.progress import Progress
 from jitort.graph.reader import read_model
 from jitort.ir.compiled.image import Image
 from jitort.ir.compiled.stage import Entry, Sample, Stage, Store
-from jitort.ir.dataflow import Dataflow
+from jitort.ir.dataflow import Dataflow, launches_in
 from jitort.ir.loops import Buffer
 from jitort.ir.model_files import ModelFiles
 from jitort.ir.program import Settings
@@ -76,18 +77,6 @@ class _Dump(Observer):
         self.listing(f"{name}.script", script.text)
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Nearly all that a compilation makes lives until it ends, so looking for garbage is a tenth of its time lost."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class Compiler:
     def __init__(
         self,
@@ -95,15 +84,18 @@ class Compiler:
         settings: Settings,
         replacements: Mapping[str, np.ndarray] | None = None,
         observer: Observer | None = None,
+        workers: Workers | None = None,
     ) -> None:
+        """Without workers, LLVM runs in this process."""
+        self.workers = workers or Workers()
         self.settings, self.target = settings, TARGETS[settings.target]
         self.observer = observer or (_Dump(folder) if (folder := os.environ.get("JITORT_DUMP")) else Observer())
         is_supported = partial(supported, custom={each.operator for each in settings.custom})
         self.model = read_model(source, is_supported, replacements=replacements or {})
         self.signature = self.model.signature
 
-    @_without_collections()
     def stage(self, entry: Entry, samples: Mapping[str, Sample], store: Store) -> Stage:
+        progress = Progress()
         lowered = lower_stage(self.model, entry, samples, self.settings)
         results = owned_results(lowered)
         fusion = fuse(results, self.settings.fuse)
@@ -112,7 +104,10 @@ class Compiler:
         flow = share_kernels(flow)
         flow = tile_together(flow, self.target) if self.settings.fuse else flow
         flow = swap_copies(flow)  # Last, as the passes above know only launches and loops.
-        script = write_script(lowered.interface, flow, self.target, store, lowered.guards.hint, self.observer.listing)
+        with progress:
+            progress.total = sum(1 for _ in launches_in(flow.steps))
+            kernels = KernelCompiler(self.target, store, self.observer.listing, self.workers, progress)
+            script = write_script(lowered.interface, flow, kernels, lowered.guards.hint)
         self.observer.compiled(Compilation(entry, lowered, flow, contents, script))
         return script.stage
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import xxhash
@@ -18,14 +19,22 @@ from jitort.ir.signature import Signature
 from jitort.runtime.cache.configuration import CACHE_WEIGHTS, NO_FOLDER, cache_folder, may_compile, stores_any_weights
 from jitort.runtime.cache.disk import DiskStore
 from jitort.runtime.cache.keys import key_of
+from jitort.runtime.cache.prebuilt import prebuilt_driver
 from jitort.runtime.cache.sources import CachedFiles
 from jitort.runtime.execution.store import MemoryStore
 from jitort.runtime.memory.prepacked import PrepackedWeightsContainer
 from jitort.runtime.options import GraphOptimizationLevel, SessionOptions
+from jitort.runtime.system.float_mode import DefaultFloatMode
 from jitort.runtime.system.locks import COMPILING
+from jitort.runtime.system.processor import default_threads
+from jitort.runtime.system.stacks import on_deep_stack
 
 if TYPE_CHECKING:
     from jitort.compiler import Compiler
+
+T = TypeVar("T")
+
+_MOST_WORKERS = 4  # Python cannot feed more.
 
 
 class Loader:
@@ -60,32 +69,30 @@ class Loader:
                 has_replacements=bool(self._replacements),
             )
             _require_unchanged(self.files, pickled_digests)
-            with COMPILING:
+            with DefaultFloatMode():
                 self.signature = self._recall(self.files, self.store)
         else:
             self.store, self.files = MemoryStore(shared), ModelFiles(source, config.get(DATA_FOLDER))
             _require_unchanged(self.files, pickled_digests)
-            with COMPILING:
-                self.signature = self._read_model().signature
+            self.signature = self._read_model().signature
 
     def driver(self, architecture: str) -> Image:
         key = f"driver-{architecture}"
-        with COMPILING:
-            if found := self.store.find_code(key):
-                return self.store.ensure_code(key, lambda: found)
-            self._check_may_compile("the code that drives kernels")
-            from jitort.compiler import build_driver
-
-            return self.store.ensure_code(key, lambda: build_driver(architecture))
+        if found := prebuilt_driver(architecture):
+            return found
+        if found := self.store.find_code(key):
+            return self.store.ensure_code(key, lambda: found)
+        self._check_may_compile("the code that drives kernels")
+        return self.store.ensure_code(key, lambda: _with_compiler(lambda compiler: compiler.build_driver(architecture)))
 
     def compile(self, entry: Entry, samples: Mapping[str, Sample], store: Store) -> Stage:
-        """To be called under the compile lock."""
         if entry.aliases and not self._may_compile:
             raise NeedsCopy("the cache may have the stage that copies")
         shapes = {info.name: list(samples[info.name].shape) for info in entry.available}
         self._check_may_compile(f"a stage that computes {[*filter(None, entry.wanted)]} from the shapes {shapes}")
         try:
-            return self._read_model().stage(entry, samples, store)
+            compiler = self._read_model()
+            return _with_compiler(lambda _: compiler.stage(entry, samples, store))
         finally:
             self.files.page_out()
 
@@ -112,14 +119,18 @@ class Loader:
     def _read_model(self) -> Compiler:
         if self._compiler is None:
             self._check_may_compile(self.files.name)
-            from jitort.compiler import Compiler
-
             self.files.verify()
-            self._compiler = Compiler(self.files, self._settings, self._replacements)
+            self._compiler = _with_compiler(self._new_compiler)
             if self._container is not None:
                 self._container._adopt(self._compiler.model.weights)
             self.files.page_out()
         return self._compiler
+
+    def _new_compiler(self, module: ModuleType) -> Compiler:
+        from jitort.runtime.system.processes import start_helper
+
+        workers = module.Workers(start_helper, min(default_threads(), _MOST_WORKERS))
+        return module.Compiler(self.files, self._settings, self._replacements, workers=workers)
 
     def _check_may_compile(self, missing: str) -> None:
         if self._may_compile:
@@ -137,6 +148,21 @@ class Loader:
             f"{forbidden}, and the cache in {self._folder.path} lacks {missing} for the CPU {self._settings.target}. "
             f"{remedy}"
         )
+
+
+def _with_compiler(work: Callable[[ModuleType], T]) -> T:
+    """Import the compiler and give it to `work`, one thread at a time and on a stack that is deep enough."""
+
+    def locked() -> T:
+        with COMPILING:
+            from jitort import compiler
+
+            return work(compiler)
+
+    try:
+        return on_deep_stack(locked)
+    except MemoryError:
+        raise Fail("Cannot allocate the memory to compile the model") from None
 
 
 def _settings(options: SessionOptions, target: str) -> Settings:

@@ -23,9 +23,9 @@ from jitort.runtime.execution.driver import load_driver
 from jitort.runtime.execution.probing import Sizes, probe
 from jitort.runtime.options import SessionOptions
 from jitort.runtime.session.metadata import override_dimensions
-from jitort.runtime.session.request import first_entry
+from jitort.runtime.session.request import first_entry, only
+from jitort.runtime.system.float_mode import DefaultFloatMode
 from jitort.runtime.system.libraries import ARCHITECTURE
-from jitort.runtime.system.locks import COMPILING
 from jitort.runtime.system.processor import CPU_ENTRY, choose_target, named_target, runnable_targets
 from jitort.tools.samples import dimension_name
 
@@ -67,12 +67,7 @@ def warmup(
     for listed in space.listed_points():
         title = " ".join([label, *(f"{name}={size}" for name, size in listed.items())])
         probes = tqdm(list(space.probes(listed)), ascii(title)[1:-1], unit="shape", disable=hidden)
-        try:
-            to_run += warmer.cover(space, listed, probes)
-        except (Fail, InvalidArgument):
-            if not warmer.drop_unasked():
-                raise
-            to_run += warmer.cover(space, listed, space.probes(listed))
+        to_run += warmer.cover(space, listed, probes)
     is_runnable = target in runnable_targets()
     if warmer.has_hidden_stages and not is_runnable:
         raise Fail(
@@ -115,41 +110,42 @@ class _Warmer:
         self.driver = load_driver(self.loader.driver(ARCHITECTURE))
         signature = override_dimensions(self.loader.signature, options._sizes_by_name, options._sizes_by_denotation)
         self.entry = first_entry(signature, [*(info.name for info in signature.inputs), *fed], asked)
-        self.compilations, self._asked = 0, asked
+        # Where the other outputs do not fit some sizes, a session turns to stages for those that it is asked for.
+        self._entries = list(dict.fromkeys([self.entry, only(self.entry, asked or self.entry.wanted)]))
+        self.compilations = 0
         self.has_hidden_stages = False  # behind a host step or in a loop's body, which only a run can reach
         self._stages: dict[Entry, list[Stage]] = defaultdict(list)  # by the entry that they were compiled for
         self._explored: set[tuple[Entry, tuple[Sample, ...]]] = set()
 
     def cover(self, space: Space, listed: Point, probes: Iterable[tuple[Point, bool]]) -> list[Point]:
         """See that stages serve each of the probes. Return those at which the model has more than one."""
-        fixed = self.entry._replace(available=tuple(_fixed(info, listed) for info in self.entry.available))
+        available = tuple(_fixed(info, listed) for info in self.entry.available)
         to_run: list[Point] = []
         refusal: Error | None = None
+        is_covered = False
         for point, is_landmark in probes:
             samples = tuple(map(Sample.of, space.feed(point, hollow=True).values()))
-            known = len(self._stages[fixed])
-            try:
-                stage = self._stage(self.entry, fixed, samples).stage
-            except (Fail, InvalidArgument) as error:  # A session would refuse these sizes too.
-                refusal = refusal or type(error)(f"At the sizes {point}: {error.cause}")
-                continue
-            if is_landmark or len(self._stages[fixed]) > known:
-                self._explore(fixed, samples)
-                if stage.entries or _has_python_loop(stage):
-                    to_run.append(point)
-        if refusal and not self._stages[fixed]:
+            for entry in self._entries:
+                fixed = entry._replace(available=available)
+                known = len(self._stages[fixed])
+                try:
+                    stage = self._stage(entry, fixed, samples).stage
+                except (Fail, InvalidArgument) as error:  # A session would refuse these sizes too.
+                    refusal = refusal or type(error)(f"At the sizes {point}: {error.cause}")
+                    continue
+                is_covered = True
+                if is_landmark or len(self._stages[fixed]) > known:
+                    self._explore(entry, fixed, samples)
+                    to_run += [point] * bool(stage.entries or _has_python_loop(stage))
+                if not stage.next:  # Otherwise a later stage may still refuse.
+                    break
+        if refusal and not is_covered:
             raise refusal
         return to_run
 
-    def drop_unasked(self) -> bool:
-        """Whether there were such outputs. A session drops them too, if these sizes do not fit them."""
-        whole = self.entry
-        self.entry = whole._replace(wanted=tuple(name for name in whole.wanted if name in (self._asked or [name])))
-        return self.entry != whole
-
-    def _explore(self, fixed: Entry, samples: tuple[Sample, ...]) -> None:
+    def _explore(self, entry: Entry, fixed: Entry, samples: tuple[Sample, ...]) -> None:
         """Compile what lies beyond the first stage, and the other way of each branch, by guessing at the data."""
-        pending = [(self.entry, fixed, samples)]
+        pending = [(entry, fixed, samples)]
         while pending:
             entry, compiled_for, samples = pending.pop()
             if (compiled_for, samples) in self._explored:
@@ -170,7 +166,7 @@ class _Warmer:
         stages, specialised = self._stages[compiled_for], compiled_for != entry
         if sizes := probe(self.driver, stages, samples):
             return sizes
-        with COMPILING:
+        with DefaultFloatMode():
             for stage in self.store.stages(entry, specialised):
                 if probe(self.driver, [stage], samples) and self.store.fetch_weights(stage):
                     break

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Self
 
@@ -12,6 +10,7 @@ import xxhash
 
 from jitort.codegen.llvm import backend
 from jitort.codegen.llvm.kernel import emit_kernel
+from jitort.codegen.progress import Progress
 from jitort.codegen.schedules.selection import schedule
 from jitort.codegen.schedules.tasks import THREADS
 from jitort.codegen.verifier import verify
@@ -29,55 +28,48 @@ Dump = Callable[[str, Callable[[], str]], None]  # takes a file's name, and how 
 
 
 class KernelCompiler:
-    """Makes the kernels that a store lacks. LLVM works on them in another thread, while the next ones are written."""
+    """Makes the kernels that a store lacks. LLVM's workers compile them, while the next ones are written."""
 
-    def __init__(self, target: Target, store: Store, dump: Dump) -> None:
-        self.target, self.store, self.dump = target, store, dump
+    def __init__(self, target: Target, store: Store, dump: Dump, workers: backend.Workers, progress: Progress) -> None:
+        self.target, self.store, self.dump, self.workers, self.progress = target, store, dump, workers, progress
         self._ready: dict[str, CompiledKernel] = {}
-        self._pending: dict[str, tuple[CompiledKernel, Future[bytes]]] = {}
+        self._pending: dict[str, CompiledKernel] = {}  # with no code yet
 
     def __enter__(self) -> Self:
-        self._llvm, self._switch_interval = ThreadPoolExecutor(1, "jitort-llvm"), sys.getswitchinterval()
-        sys.setswitchinterval(2e-4)  # llvmlite needs the GIL a dozen times for a kernel, and would wait 5 ms for each.
+        self._batch = backend.Batch(self.workers)
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        try:
-            for key, (kernel, code) in () if failure else self._pending.items():
-                self._ready[key] = self.store.ensure_code(key, partial(kernel._replace, code=code.result()))
-        finally:
-            self._llvm.shutdown(cancel_futures=True)
-            sys.setswitchinterval(self._switch_interval)
+        with self._batch:
+            for (key, kernel), code in () if failure else zip(self._pending.items(), self._batch.results()):
+                self._ready[key] = self.store.ensure_code(key, partial(kernel._replace, code=code))
 
     def request(self, fused: Fused, printed: Printer) -> tuple[str, CompiledKernel]:
         """The kernel's key and formulas. Its arguments are the buffers and sizes of `printed`, then the threads."""
         key = xxhash.xxh3_128_hexdigest(f"{self.target.name}\n{printed.text}".encode())
+        self.progress.advance()
         if key not in self._pending:
             if compiled := self.store.reuse_kernel(key):
                 self._ready[key] = compiled
                 return key, compiled
             self._pending[key] = self._start(key, fused, printed)
-        return key, self._pending[key][0]
+        return key, self._pending[key]
 
     def objects(self) -> list[bytes]:
         """Of all that were requested, once this has been left."""
         return [self._ready[key].code for key in sorted(self._ready)]
 
-    def _start(self, key: str, fused: Fused, printed: Printer) -> tuple[CompiledKernel, Future[bytes]]:
+    def _start(self, key: str, fused: Fused, printed: Printer) -> CompiledKernel:
         kernel = schedule(fused, self.target)
         self.dump(f"k{key}.loops", lambda: f"{printed.text}\n# scheduled\n\n{Printer(kernel).text}")
         parameters = [*printed.parameters, THREADS]
         verify(kernel, parameters)
         text, scratch = emit_kernel(f"k{key}", kernel, printed, THREADS, self.target)
-        reduce_strength = not isinstance(
-            fused, RowPasses
-        )  # They wait for memory, and not for their address arithmetic.
+        reduce_strength = not isinstance(fused, RowPasses)  # They wait for memory, and not for address arithmetic.
         self.dump(f"k{key}.ll", lambda: text)
-        self.dump(f"k{key}.s", lambda: backend.assembly(text, self.target, reduce_strength))
-        formulas = [_formula(size, parameters) for size in (kernel.task.extent, kernel.work, scratch)]
-        return CompiledKernel(b"", *formulas), self._llvm.submit(
-            backend.object_code, text, self.target, reduce_strength
-        )
+        self.dump(f"k{key}.s", lambda: backend.assembly(text, self.target, reduce_strength, self.workers))
+        self._batch.submit(text, self.target, reduce_strength)
+        return CompiledKernel(b"", *[_formula(size, parameters) for size in (kernel.task.extent, kernel.work, scratch)])
 
 
 def _formula(size: Size, parameters: list[Atom]) -> Formula:

@@ -109,6 +109,10 @@ class _Walk:
             except NeedsData:
                 self.postponed.update(filter(None, node.outputs))
                 self.kept.update(dict.fromkeys((*node.needs, *self.measured)))
+                unfolded = [
+                    name for name in self.constants.intersection(node.needs) if not self._tensor(name).is_constant
+                ]
+                self.constants.difference_update(unfolded)  # Only kernels can tell their values, so they are passed on.
             except OnHost as raised:
                 inputs, place = node.inputs + raised.captured, node.place
                 step = HostStep(node.operator, inputs, node.outputs, raised.attributes, place, self.check_finite)

@@ -126,3 +126,13 @@ def test_info_and_clear(tmp_path, cache_dir, capsys):
     with open(f"{cache_dir}/models/mine.onnx", "w"):
         assert main(["cache", "clear"]) == 0
     assert sorted(name for _, _, names in os.walk(cache_dir) for name in names) == ["jitort-usage", "mine.onnx"]
+
+
+def test_named_outputs_are_covered_where_the_others_do_not_fit(tmp_path):
+    path = saved(
+        tmp_path, "(float[n] x) => (a, b) { a = Neg(x)  s = Constant<value_ints=[-1, 2]>()  b = Reshape(x, s) }"
+    )
+    jitort.warmup(path, {"n": range(1, 9)}, outputs=["a"], progress=False)
+    session = never_compiling(path)
+    for x in map(rand, range(1, 9)):
+        assert_same(session.run(["a"], {"x": x}), [-x])

@@ -4,6 +4,7 @@ import gc
 import itertools
 import os
 import pickle
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -258,3 +259,47 @@ def test_workers_are_pinned_on_request():
 def test_wrong_affinities_are_refused(text):
     with pytest.raises(jitort.InvalidArgument, match="affinities"):
         with_affinities(text)
+
+
+def test_the_largest_integer_is_divided_like_any_other():
+    graph = "(float[?] x, int64[1] a) => (y) { b = Div(a, d)  s = Slice(x, b, end)  y = Neg(s) }"
+    opened, x = session(model(graph, d=i64([2**61]), end=i64([99]))), rand(50)
+    for a in 2**62, 2**63 - 1:
+        assert_same(opened.run(None, {"x": x, "a": i64([a])}), [-x[a // 2**61 :]])
+
+
+def test_ctrl_c_while_a_stage_is_loaded(monkeypatch):
+    opened, x = session(model("(float[?] x) => (y) { y = Neg(x) }")), rand(3)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(dispatch.Program, "_publish", lambda *_: signal.default_int_handler(signal.SIGINT, None))
+        opened.run(None, {"x": x})
+    assert_same(opened.run(None, {"x": x}), [-x])
+
+
+def test_skipped_outputs_take_no_memory():
+    nodes = "a = Relu(x)  t = Transpose(x)  p = MatMul(x, t)  q = MatMul(p, p)  b = ReduceSum(q)"
+    opened = session(model(f"(float[?,4] x) => (a, b) {{ {nodes} }}"))
+    assert opened.workspace_size({"x": (4000, 4)}, ["a"]) < 2**20 < 2**26 < opened.workspace_size({"x": (4000, 4)})
+
+
+def test_a_loops_stack_counts_against_the_limit_on_memory():
+    jitort.create_and_register_allocator(jitort.OrtMemoryInfo(), jitort.OrtArenaCfg({"max_mem": 1 << 20}))
+    try:
+        options = jitort.SessionOptions()
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        nodes = """y = Loop(n, go) <body = g (int64 i, bool on) => (bool more, float[?,?] row) { more = Identity(on)
+            k = Mod(i, two)  a = Unsqueeze(k, zero)  b = Add(a, one)  row = Slice(x, a, b) }>"""
+        feeds = {"x": rand(2, 1000), "n": i64(20)}
+        proto = model_for(nodes, feeds, go=TRUE, zero=i64([0]), one=i64([1]), two=i64(2))
+        opened = jitort.InferenceSession(proto.SerializeToString(), options)
+    finally:
+        jitort.unregister_allocator()
+    assert_same(opened.run(None, feeds), [np.tile(feeds["x"], (10, 1))[:, None]])
+    with pytest.raises(jitort.Fail, match="limit"):
+        opened.run(None, feeds | {"n": i64(2000)})
+
+
+def test_a_branch_on_a_constant_that_only_a_kernel_can_compute():
+    nodes = """c = CumSum(w, axis)  s = ReduceSum<keepdims=0>(c)  g = Greater(s, zero)
+        y = If(g) <then_branch = t () => (p) { p = Neg(x) }, else_branch = e () => (q) { q = Abs(x) }>"""
+    agrees(nodes, {"x": rand(3)}, w=np.float32([1, 2]), axis=i64(0), zero=np.float32(0))

@@ -199,7 +199,7 @@ def test_every_family_of_targets_compiles(name, instruction, monkeypatch, tmp_pa
     monkeypatch.setenv("JITORT_DUMP", str(tmp_path))
     compiler = Compiler(attention_model().SerializeToString(), Settings(name))
     compiler.stage(Entry(compiler.signature.inputs, ("y",)), samples(attention_feeds(5, 7)), MemoryStore())
-    assert {path.suffix for path in tmp_path.iterdir()} == {".graph", ".loops", ".ll", ".s"}
+    assert {path.suffix for path in tmp_path.iterdir()} == {".graph", ".script", ".loops", ".ll", ".s"}
     assert instruction in next(tmp_path.glob("*.s")).read_text()
     assert build_driver(TARGETS[name].architecture).content
 

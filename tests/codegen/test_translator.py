@@ -59,7 +59,7 @@ def with_a_list(a: int, b: int) -> int:
 def native():
     target, functions = choose_target(), (arithmetic, control, walk)
     text = backend.module_text(*translate(functions, target.architecture), target)
-    image = LoadedImage(link([backend.optimised_code(text, target)], [], target.architecture))
+    image = LoadedImage(link([backend.object_code(text, target, optimise=True)], [], target.architecture))
     yield {f: ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(image.address(f.__name__)) for f in functions}
 
 

@@ -89,7 +89,7 @@ class Assembler:
         return self.sum((coefficient, [*map(factor, factors)]) for coefficient, *factors in formula)
 
     def threads(self) -> Operand:
-        return self._shared(Op.THREADS)
+        return self.shared(Op.THREADS)
 
     def sum(self, terms: Iterable[Term]) -> Operand:
         collected: dict[tuple[Operand, ...], int] = {}
@@ -105,13 +105,13 @@ class Assembler:
             case [((word,), 1)]:
                 return word
             case listed:
-                return self._shared(Op.SUM, *[word for term in listed for word in self._term(*term)])
+                return self.shared(Op.SUM, *[word for term in listed for word in self._term(*term)])
 
     def binary(self, operator: str, a: Operand, b: Operand) -> Operand:
         if a < 0 and b < 0:
             left, right = int(self.constants[a]), int(self.constants[b])
             return self.size(sizes.compound(operator, left, max(right, 1) if operator == "//" else right))
-        return self._shared(_OPERATORS[operator], a, b)
+        return self.shared(_OPERATORS[operator], a, b)
 
     def largest(self, operands: Iterable[Operand]) -> Operand:
         """Of these, and 0."""
@@ -151,11 +151,12 @@ class Assembler:
                 assert isinstance(atom, Symbol)
                 source = self._sources[atom]
                 op = Op.ELEMENT if source.element else Op.DIMENSION
-                operand = self._shared(op, self.values[source.value], source.position)
+                operand = self.shared(op, self.values[source.value], source.position)
             self._known[atom] = operand
         return self._known[atom]
 
-    def _shared(self, op: Op, *operands: int) -> Operand:
+    def shared(self, op: Op, *operands: int) -> Operand:
+        """An instruction of the head that gives a word, written once."""
         if (op, *operands) not in self._known:
             self._known[op, *operands] = self.compute(op, *operands, in_head=True)
         return self._known[op, *operands]

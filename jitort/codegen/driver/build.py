@@ -14,8 +14,8 @@ _BINDING = binding.start, binding.resume, binding.resume_with, binding.clear
 _OBJECTS = binding.get_object, binding.put_object, binding.drop_values
 
 
-def build_driver(architecture: str) -> Image:
-    """It runs on any processor of the architecture."""
+def build_driver(architecture: str, system: str = "") -> Image:
+    """It runs on any processor of the architecture. `system` is as in a triple, or empty for this machine's."""
     target = next(target for target in TARGETS.values() if target.architecture == architecture)
     text = backend.module_text(*translate([*_DRIVER, *_BINDING, *_OBJECTS, primitives.publish], architecture), target)
-    return link([backend.optimised_code(text, target)], [], architecture)
+    return link([backend.object_code(text, target, system, optimise=True)], [], architecture)

@@ -7,12 +7,14 @@ from jitort.codegen.driver.primitives import atomic_add, float_mode, free, load_
 from jitort.codegen.driver.values import (
     LARGEST,
     allocate_data,
+    ask_host,
     byte_size,
     count_between,
     element_of,
     is_alike,
     new_value,
     place_in,
+    provide_data,
     put_row,
     release,
     retain,
@@ -94,9 +96,13 @@ def execute(run: Run, frame: Frame, op: int, at: Words, count: int) -> int:
             words[at[0]] = element_of(values[at[1]], at[2])
         case Op.THREADS:
             words[at[0]] = run.pool.threads
+        case Op.WANTED:
+            words[at[0]] = is_wanted(run, at[1], at[2:], count - 2)
         case Op.SUM:
             words[at[0]] = sum_of_terms(frame, at[1:], count - 1)
         case Op.QUOTIENT:
+            if frame.has_overflowed and abs(float(word(frame, at[1]))) > _OUT_OF_RANGE:
+                return Status.FAILED
             words[at[0]] = quotient(word(frame, at[1]), max(word(frame, at[2]), 1))
         case Op.MINIMUM:
             words[at[0]] = min(word(frame, at[1]), word(frame, at[2]))
@@ -130,7 +136,7 @@ def execute(run: Run, frame: Frame, op: int, at: Words, count: int) -> int:
             return launch(run, frame, at, count)
 
         case Op.SKIP:
-            if run.wanted and not overlaps(run.wanted[at[1] :], at[2:], count - 2):
+            if not is_wanted(run, at[1], at[2:], count - 2):
                 frame.line = run.instruction[at[0] :]
         case Op.TEST:
             if word(frame, at[1]) >= word(frame, at[2]) or not word(frame, at[3]):
@@ -184,12 +190,6 @@ def word(frame: Frame, operand: int) -> int:
     return (frame.words if operand >= 0 else frame.script)[operand]
 
 
-def ask_host(run: Run, status: int, detail: int) -> int:
-    """The instruction is carried out again afterwards."""
-    run.frame.line, run.detail = run.instruction, detail
-    return status
-
-
 # Frames
 
 
@@ -216,7 +216,7 @@ def size_frame(frame: Frame, values: int, words: int, spare: int) -> int:
     for n in range(frame.argument_count, values):
         frame.values[n] = Value(0)
     frame.value_count, frame.words = values, Words(frame.values[values:].address)
-    frame.spare = frame.words[words:]
+    frame.spare, frame.has_overflowed = frame.words[words:], False
     return Status.RUNNING
 
 
@@ -273,19 +273,20 @@ def sum_of_terms(frame: Frame, at: Words, length: int) -> int:
         total, estimate, position = total + term, estimate + rough, position + 2 + at[position]
     if abs(estimate - float(total)) < _OUT_OF_RANGE:
         return total
+    frame.has_overflowed = True
     return -LARGEST - 1 if estimate < 0.0 else LARGEST
 
 
 def quotient(number: int, divisor: int) -> int:
-    if number == LARGEST or number == -LARGEST - 1:
-        return number
     return number // divisor if number >= 0 else -1 - (-1 - number) // divisor
 
 
-def overlaps(a: Words, b: Words, count: int) -> int:
+def is_wanted(run: Run, first: int, mask: Words, count: int) -> int:
+    if not run.wanted:
+        return True
     common = 0
     for n in range(count):
-        common |= a[n] & b[n]
+        common |= run.wanted[first + n] & mask[n]
     return common != 0
 
 
@@ -307,15 +308,8 @@ def allocate(run: Run, value: Value, output: int) -> int:
     destination = run.destinations[output] if run.destinations and output >= 0 else Value(0)
     if destination and is_alike(destination, value):
         place_in(value, destination, output + 1)
-    elif not run.host_allocates:
-        return Status.RUNNING if allocate_data(value, byte_size(value)) else Status.OUT_OF_MEMORY
-    elif not run.granted:
-        return ask_host(run, Status.NEEDS_MEMORY, byte_size(value))
-    else:
-        place_in(value, run.granted, 0)
-        release(run, run.granted)
-        run.granted = Value(0)
-    return Status.RUNNING
+        return Status.RUNNING
+    return provide_data(run, value, byte_size(value))
 
 
 def make_scalar(run: Run, position: int, type: int, rank: int, number: int) -> int:

@@ -14,17 +14,16 @@ from jitort.codegen.driver import memory_plan
 from jitort.codegen.driver.assembler import Assembler, Instruction, Label
 from jitort.codegen.driver.loop_steps import may_fail, write_loop
 from jitort.codegen.driver.skipping import output_masks
-from jitort.codegen.kernels import Dump, KernelCompiler
+from jitort.codegen.kernels import KernelCompiler
 from jitort.codegen.linker import link
 from jitort.ir.compiled.abi import ALIGNMENT, OPAQUE
 from jitort.ir.compiled.script import DECODE, ENCODE, RELATIONS, Op, listing
-from jitort.ir.compiled.stage import ENTRY, WEIGHT, Assertion, Call, Entry, HostStep, Operand, Result, Stage, Store
+from jitort.ir.compiled.stage import ENTRY, WEIGHT, Assertion, Call, Entry, HostStep, Operand, Result, Stage
 from jitort.ir.compiled.structs import WORD
 from jitort.ir.dataflow import ENTROPY, FUNCTIONS, Dataflow, Interface, Launch, Repetition, Step, Swap
 from jitort.ir.dtypes import INT64, STRING
 from jitort.ir.loops import Buffer
 from jitort.ir.sizes import Atom, Size, Var
-from jitort.ir.target import Target
 
 T = TypeVar("T")
 
@@ -39,14 +38,14 @@ class Script:
 
 
 def write_script(
-    interface: Interface, flow: Dataflow, target: Target, store: Store, typical: Callable[[Size], int], dump: Dump
+    interface: Interface, flow: Dataflow, kernels: KernelCompiler, typical: Callable[[Size], int]
 ) -> Script:
     plan = memory_plan.plan_memory(flow, typical)
-    with KernelCompiler(target, store, dump) as kernels:
+    with kernels:
         writer = _Writer(interface, flow, kernels)
         writer.write(plan)
     a, words = writer.a, writer.a.finish()
-    image = link(kernels.objects(), [*reversed(a.constants.values()), *words], target.architecture)
+    image = link(kernels.objects(), [*reversed(a.constants.values()), *words], kernels.target.architecture)
     stage = Stage(
         key=xxhash.xxh3_128_hexdigest(repr((words[: writer.accept.line], list(a.constants.values()))).encode()),
         image=image,
@@ -69,6 +68,13 @@ def write_script(
     notes |= {line: ascii(assertion.message) for line, assertion in stage.assertions.items()}
     notes |= {line: ", ".join(call.nodes) for line, call in stage.calls.items()}
     return Script(stage, plan, partial(listing, words, a.constants, notes))
+
+
+def _mask_words(mask: int) -> list[int]:
+    """The position of its first word that is not zero, and the words from there."""
+    first = max((mask & -mask).bit_length() - 1, 0) // 64
+    rest = mask >> 64 * first
+    return [first, *memoryview(rest.to_bytes(-(-rest.bit_length() // 64) * WORD, "little")).cast("q")]
 
 
 def _by_line(records: dict[Instruction, T]) -> dict[int, T]:
@@ -182,7 +188,7 @@ class _Writer:
             address = a.compute(Op.BLOCK, offset)
             for buffer in block.buffers:
                 self.places[buffer] = a.compute(Op.SET, address) if buffer in plan.swapped else address
-            size = a.largest(a.size(memory_plan.byte_size(buffer)) for buffer in block.buffers)
+            size = a.largest(self.if_needed(a.size(memory_plan.byte_size(buffer)), buffer) for buffer in block.buffers)
             offset = a.sum([(1, [offset]), (1, [self.aligned(size)])])
         return offset
 
@@ -255,6 +261,12 @@ class _Writer:
     def dispatch(self, entry: Entry) -> Operand:
         return self.a.constant(ENTRY.format(self.entries.setdefault(entry, len(self.entries))))
 
+    def if_needed(self, size: Operand, part: Hashable) -> Operand:
+        """The size, or 0 in a run that skips the part."""
+        if not self.masks or self.masks[part] == self.assured:
+            return size
+        return self.a.sum([(1, [size, self.a.shared(Op.WANTED, *_mask_words(self.masks[part]))])])
+
     @contextmanager
     def unless_skipped(self, part: Hashable) -> Iterator[None]:
         """What is emitted meanwhile runs only if an output that this part serves is wanted."""
@@ -266,9 +278,7 @@ class _Writer:
         if self.skip and self.skip[0] == mask and a.body[-1] is self.skip[1]:  # It goes on from the last such part.
             end = a.body.pop()
         else:
-            first = max((mask & -mask).bit_length() - 1, 0) // 64
-            content = (mask >> 64 * first).to_bytes(-(-(mask >> 64 * first).bit_length() // 64) * WORD, "little")
-            a.emit(Op.SKIP, end := Label(), first, *memoryview(content).cast("q"))
+            a.emit(Op.SKIP, end := Label(), *_mask_words(mask))
         assert isinstance(end, Label)
         self.assured = mask
         yield

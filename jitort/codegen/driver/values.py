@@ -67,6 +67,24 @@ def allocate_data(value: Value, size: int) -> int:
     return memory != 0
 
 
+def provide_data(run: Run, value: Value, size: int) -> int:
+    """As `allocate_data`, but from the host if it wants to allocate. It gives a status."""
+    if not run.host_allocates or size < 0:
+        return Status.RUNNING if allocate_data(value, size) else Status.OUT_OF_MEMORY
+    if not run.granted:
+        return ask_host(run, Status.NEEDS_MEMORY, size)
+    memmove(run.granted.data, value.data, value.capacity)
+    release(run, value.base)
+    value.data, value.capacity, value.base, run.granted = run.granted.data, size, run.granted, Value(0)
+    return Status.RUNNING
+
+
+def ask_host(run: Run, status: int, detail: int) -> int:
+    """The instruction is carried out again afterwards."""
+    run.frame.line, run.detail = run.instruction, detail
+    return status
+
+
 def place_in(value: Value, base: Value, claim: int) -> None:
     value.data, value.base, value.claim = base.data, retain(base), claim
 
@@ -112,10 +130,10 @@ def take_row(run: Run, values: Values, position: int, stack: Value, axis: int, i
         return Status.OUT_OF_MEMORY
     for n in range(row.rank):
         row.shape[n] = stack.shape[n + (n >= axis)]
-    if not allocate_data(row, byte_size(row)):
-        return Status.OUT_OF_MEMORY
-    copy_row(row, stack, axis, index, False)
-    return Status.RUNNING
+    status = provide_data(run, row, byte_size(row))
+    if status == Status.RUNNING:
+        copy_row(row, stack, axis, index, False)
+    return status
 
 
 def put_row(run: Run, values: Values, position: int, row: Value, axis: int, index: int, length: int) -> int:
@@ -123,22 +141,26 @@ def put_row(run: Run, values: Values, position: int, row: Value, axis: int, inde
     axis += row.rank + 1 if axis < 0 else 0
     if row.type <= 0 or axis < 0 or axis > row.rank:
         return Status.FAILED
-    is_first, stack = not values[position], values[position] or new_value(row.type, row.rank + 1)
+    stack = values[position] or new_value(row.type, row.rank + 1)
     values[position] = stack
     if not stack:
         return Status.OUT_OF_MEMORY
     if stack.type != row.type or stack.rank != row.rank + 1:
         return Status.FAILED
     for n in range(row.rank):
-        if not is_first and stack.shape[n + (n >= axis)] != row.shape[n]:
+        if stack.data and stack.shape[n + (n >= axis)] != row.shape[n]:
             return Status.FAILED
         stack.shape[n + (n >= axis)] = row.shape[n]
     stack.shape[axis] = length
     size = byte_size(stack)
-    if size < 0 or ((is_first or size > stack.capacity) and not allocate_data(stack, size + stack.capacity)):
+    if size < 0:
         return Status.OUT_OF_MEMORY
-    copy_row(row, stack, axis, index, True)
-    return Status.RUNNING
+    status = (
+        Status.RUNNING if stack.data and size <= stack.capacity else provide_data(run, stack, size + stack.capacity)
+    )
+    if status == Status.RUNNING:
+        copy_row(row, stack, axis, index, True)
+    return status
 
 
 def copy_row(row: Value, stack: Value, axis: int, index: int, into_stack: int) -> None:

@@ -79,6 +79,7 @@ class Frame(Struct):
     spare: Words  # where an instruction gathers its arguments
     capacity: int  # in words, of the block that holds these three
     outputs: Values
+    has_overflowed: int  # whether a sum of the stage has saturated
     draw: int  # the number of its random stream, counted from 1; 0 until it needs one
 
 

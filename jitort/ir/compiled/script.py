@@ -47,8 +47,9 @@ class Op(IntEnum):
     DIMENSION = "wvn"
     ELEMENT = "wvn"  # a float by its bits. If there is no such element, the next stage is tried.
     THREADS = "w"
+    WANTED = "wnn"  # 1 or 0: whether an output of a mask is, which is given as for SKIP
     SUM = "wn"  # of terms, each a count, a coefficient and as many words. Past 64 bits it saturates.
-    QUOTIENT = "www"  # rounded down, with a divisor of at least 1. A saturated number stays so.
+    QUOTIENT = "www"  # rounded down, with a divisor of at least 1. It fails on a number that may be saturated.
     MINIMUM = "www"
     MAXIMUM = "www"
     GUARD = "nw"  # a Relation. If it fails, the next stage is tried.

@@ -59,7 +59,7 @@ class DiskStore(MemoryStore):
         is_mappable = self.stores_model and len(weight) >= _LEAST_MAPPED and sources_are_unchanged()
         is_written = is_mappable and self.folder.write(name, [weight.data], len(weight))
         mapped = self.folder.map(name, verify=False) if is_written else None
-        self._weights[key] = aligned(weight) if mapped is None else mapped
+        self._weights.setdefault(key, aligned(weight) if mapped is None else mapped)
 
     def stages(self, entry: Entry, specialised: bool = False) -> Iterator[Stage]:
         for name in self.folder.names(self._group(entry)):

@@ -12,7 +12,7 @@ import xxhash
 
 from jitort.runtime.system.libraries import SYSTEM
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _UNINVOLVED = "__pycache__", "cli", "compat", "tools"
 _IMPORTED_LATE = "onnx", "onnx_weekly", "ml_dtypes", "llvmlite"  # They define operators, convert weights and compile.
 
@@ -20,7 +20,7 @@ _IMPORTED_LATE = "onnx", "onnx_weekly", "ml_dtypes", "llvmlite"  # They define o
 def _hash_sources() -> str:
     """By content, since copying an installation changes its files' times."""
     digest = xxhash.xxh3_128()
-    for parent, folders, names in os.walk(_PACKAGE):
+    for parent, folders, names in os.walk(PACKAGE):
         folders[:] = sorted(name for name in folders if name not in _UNINVOLVED)
         for name in sorted(names):
             if name.endswith((".py", ".pyc")):
@@ -41,20 +41,20 @@ def _installed() -> list[str]:
     return sorted(found.values())
 
 
-_SOURCES, _INSTALLED = _hash_sources(), _installed()
+SOURCES, _INSTALLED = _hash_sources(), _installed()
 
 
 @cache
 def sources_are_unchanged() -> bool:
     """To be asked once the compiler is imported, which may be long after the runtime was, and after an upgrade."""
-    return _hash_sources() == _SOURCES and _installed() == _INSTALLED
+    return _hash_sources() == SOURCES and _installed() == _INSTALLED
 
 
 @cache
 def _versions() -> str:
     python = sys.implementation.name, sys.version_info[:2]  # It settles the Unicode tables by which names are quoted.
     # The architecture is left to the target's name, since a warm-up may be for another.
-    return ascii((_SOURCES, python, SYSTEM, np.__version__, _INSTALLED))
+    return ascii((SOURCES, python, SYSTEM, np.__version__, _INSTALLED))
 
 
 def key_of(*parts: object) -> str:

@@ -20,7 +20,7 @@ from jitort.runtime.execution.strings import ConstantStrings
 from jitort.runtime.logs import Log
 from jitort.runtime.memory.addresses import address_of
 from jitort.runtime.system.loading import LoadedImage
-from jitort.runtime.system.locks import COMPILING
+from jitort.runtime.system.locks import Lock
 
 Values: TypeAlias = Mapping[str, Any]
 Compile: TypeAlias = Callable[[Entry, Mapping[str, Sample], MemoryStore], Stage]
@@ -69,7 +69,7 @@ class Program:
         self._compile, self.store, self.driver, self._threads, self._log = compile, store, driver, threads, log
         self._dispatchers: WeakValueDictionary[Entry, Dispatcher] = WeakValueDictionary()
         self._by_address: WeakValueDictionary[int, Any] = WeakValueDictionary()
-        self._compilations = 0
+        self._compilations, self._lock = 0, Lock()
         # A run holds the list that is current when it starts. Whatever it may still read is put there, not freed.
         self.retired: list[Any] = []
 
@@ -84,19 +84,19 @@ class Program:
     def stage_at(self, script: int) -> LoadedStage:
         return self._by_address[script]
 
-    def provide(self, dispatcher: Dispatcher, samples: list[Sample]) -> Sizes:
+    def provide(self, dispatcher: Dispatcher, samples: list[Sample], wanted: int = 0) -> Sizes:
         """See that the dispatcher has a stage for these arguments: from the store, or else from the compiler."""
 
         def first_of(stages: list[Stage]) -> Sizes | None:
-            return probe(self.driver, stages, samples, self._threads)
+            return probe(self.driver, stages, samples, self._threads, wanted)
 
         entry = dispatcher.entry
-        with COMPILING:
+        with self._lock:
             if dispatcher.specialised is None:
                 stored = filter(self.store.fetch_weights, self.store.stages(entry, specialised=True))
                 dispatcher.specialised = [*map(self._load, stored)]
-                self._publish(dispatcher)
-            if sizes := first_of([each.stage for each in dispatcher.stages]):  # Another thread may have been here.
+            if sizes := first_of([each.stage for each in dispatcher.stages]):
+                self._publish(dispatcher)  # They may be new, or Ctrl-C may have come just before this.
                 return sizes
             found = filter(None, (first_of([stage]) for stage in self.store.stages(entry)))
             sizes = next((each for each in found if self.store.fetch_weights(each.stage)), None)

@@ -99,7 +99,7 @@ def load_driver(image: Image) -> Driver:
     """It is never unloaded: workers run in it, and arrays that it has made call it when they go."""
     if image.content not in _drivers:
         ctypes.pythonapi.Py_IncRef(_OBJECT(driver := Driver(image)))  # It outlives even this module.
-        _drivers[image.content] = driver
+        _drivers.setdefault(image.content, driver)
     return _drivers[image.content]
 
 

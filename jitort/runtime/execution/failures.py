@@ -20,7 +20,7 @@ def failure_of(run: Run, status: int, stage: Stage) -> Error:
         return Fail(f"Cannot allocate memory for {subject!r}: its shape {shape} is too large")
     if status == Status.OUT_OF_MEMORY:
         return Fail(f"{subject}: cannot allocate memory" if subject else "Cannot allocate memory")
-    if op == Op.ASSERT:
+    if op in (Op.ASSERT, Op.QUOTIENT):
         return Sizes(stage, frame).broken(line)
     if op == Op.KERNEL:
         code, message = stage.calls[line].errors[run.detail - 1]

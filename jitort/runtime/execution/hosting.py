@@ -121,7 +121,7 @@ class Host:
                 else:
                     self._answer(status)
             except Error as error:
-                if self.invocation.is_partial and not isinstance(error, NeedsCopy) and self._may_be_needless(status):
+                if self.invocation.is_partial and not isinstance(error, NeedsCopy) and self._may_be_needless():
                     raise NeedsFewerOutputs from error
                 raise
             if self.profile and status != Status.PAUSED:
@@ -135,14 +135,14 @@ class Host:
     def _is_at_start(self) -> bool:
         return self.run.frame.dispatch.address == self.invocation.dispatcher.native.address
 
-    def _may_be_needless(self, status: int) -> bool:
-        """Sizes are tested for all outputs. Kernels and steps are skipped exactly, unless another stage follows."""
+    def _may_be_needless(self) -> bool:
+        """Sizes are tested for all outputs. All else is skipped exactly, unless another stage follows."""
         root = self.run.root
         if self.services.options.terminate:
             return False
-        if not root.line or status == Status.NEEDS_WORKSPACE or self._stage_of(root).next:
+        if not root.line or self._stage_of(root).next:
             return True
-        return root.address == self.run.frame.address and self.run.instruction[0] == Op.ASSERT
+        return root.address == self.run.frame.address and self.run.instruction[0] in (Op.ASSERT, Op.QUOTIENT)
 
     def _answer(self, status: int) -> None:
         run, arenas = self.run, self.services.arenas

@@ -8,10 +8,11 @@ from collections.abc import Collection, Sequence
 
 from jitort.ir.compiled import abi
 from jitort.ir.compiled.abi import APART, Board, Worker
+from jitort.ir.errors import Fail
 from jitort.runtime.execution.driver import Driver
 from jitort.runtime.system import threads
 from jitort.runtime.system.functions import allocate_zeros, free
-from jitort.runtime.system.locks import COMPILING
+from jitort.runtime.system.locks import Lock
 
 SPINS = 20_000  # about a millisecond, which bridges the gaps between kernels and between back-to-back runs
 
@@ -29,6 +30,7 @@ class Pool:
         affinities: Sequence[Collection[int]] = (),
     ) -> None:
         self.threads, self.is_started, self._affinities = count, False, affinities
+        self._lock = Lock()
         job_bytes = (2 + count) * APART
         self._shared_bytes = (1 + count) * APART + count * job_bytes
         block = allocate_zeros(2 * APART + self._shared_bytes)  # Idle workers may outlive the interpreter.
@@ -41,13 +43,18 @@ class Pool:
         _pools.add(self)
 
     def start(self, driver: Driver) -> None:
-        with COMPILING:
+        with self._lock:
             for number in range(len(self._workers) + 1, self.threads):
                 worker = Worker(self.native.workers + number * APART)
                 worker.pool, worker.number = self.native, number
                 worker.semaphore = worker.semaphore or threads.create_semaphore()
                 processors = self._affinities[number - 1] if self._affinities else ()
-                self._workers.append((worker, threads.start_thread(driver.serve, worker.address, processors)))
+                self._workers.append((worker, 0))  # Ctrl-C may lose its thread, which must not be started twice.
+                try:
+                    self._workers[-1] = worker, threads.start_thread(driver.serve, worker.address, processors)
+                except Fail:
+                    self._workers.pop()
+                    raise
             self.is_started = True
 
     def _forget_threads(self) -> None:
@@ -60,6 +67,8 @@ def _close(block: int, board: Board, workers: list[tuple[Worker, int]]) -> None:
     board.is_closed = True
     for worker, _ in workers:
         threads.post_semaphore(worker.semaphore)
+    if not all(thread for _, thread in workers):
+        return  # One cannot be joined, so the memory stays.
     for _, thread in workers:
         threads.join_thread(thread)
     for worker, _ in workers:  # Only now can no worker wake another.

@@ -32,21 +32,28 @@ class Sizes:
         return [self[operand] for operand in operands]
 
     def broken(self, line: int) -> Error:
-        """The error for the assertion at that line."""
+        """The error for that line of the head."""
+        if line not in self.stage.assertions:
+            return Fail("A shape is too large for any memory: one of its sizes overflows 64 bits")
         assertion = self.stage.assertions[line]
         shown = [self.shape(each) if isinstance(each, tuple) else self[each] for each in assertion.details]
         message = assertion.message.format(*shown) if shown else assertion.message
         return BY_CODE[assertion.error](f"{assertion.place}: {message}" if assertion.place else message)
 
 
-def probe(driver: Driver, stages: Sequence[Stage], samples: Sequence[Sample], threads: int = 1) -> Sizes | None:
-    """For the first stage that accepts the samples as its arguments. It raises if they break a rule of the model."""
+def probe(
+    driver: Driver, stages: Sequence[Stage], samples: Sequence[Sample], threads: int = 1, wanted: int = 0
+) -> Sizes | None:
+    """For the first stage that accepts the samples as its arguments. It raises if they break a rule of the model.
+
+    `wanted` is as in a Run.
+    """
     if not stages:
         return None
     # A head needs no address, so it runs where the image's bytes lie.
     scripts = {_address_of(stage.image.content) + stage.start: stage for stage in stages}
     dispatch, values = Dispatch.new(scripts=Words.new([*scripts, 0])), [*map(_value, samples)]
-    run = Run.new(pool=Pool.new(threads=threads), workspace_bytes=_ANY_SIZE, is_stepping=True)
+    run = Run.new(pool=Pool.new(threads=threads), workspace_bytes=_ANY_SIZE, is_stepping=True, wanted=wanted)
     try:
         if not (frame := Frame(driver.begin(run.address, dispatch.address, len(values), 0))):
             raise MemoryError

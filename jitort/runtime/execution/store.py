@@ -1,4 +1,4 @@
-"""Where kernels and packed weights are kept, by key. Everything here is called under the compile lock."""
+"""Where kernels and packed weights are kept, by key."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ class MemoryStore:
         return None if known is None else self.ensure_code(key, lambda: known)
 
     def ensure_code(self, key: str, make: Callable[[], Code]) -> Code:
-        code = _shared_code[key] = _shared_code.pop(key) if key in _shared_code else make()
+        code = _shared_code[key] = _shared_code.pop(key, None) or make()
         if len(_shared_code) > MOST_SHARED_CODE:
             _shared_code.popitem(last=False)
         return code
 
     def ensure_weight(self, key: str, make: Callable[[], np.ndarray]) -> None:
         if key not in self._weights:
-            self._weights[key] = aligned(make())
+            self._weights.setdefault(key, aligned(make()))
 
     def weight(self, key: str) -> np.ndarray:
         """C-contiguous, and aligned for generated code."""

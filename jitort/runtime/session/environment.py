@@ -11,7 +11,7 @@ from jitort.ir.errors import InvalidArgument
 from jitort.runtime.execution.pool import Pool
 from jitort.runtime.memory.allocators import Allocator, Arenas, OrtArenaCfg
 from jitort.runtime.options import SessionOptions
-from jitort.runtime.system.locks import COMPILING
+from jitort.runtime.system.locks import Lock
 from jitort.runtime.system.processor import default_threads
 from jitort.runtime.values.devices import OrtAllocatorType, OrtMemoryInfo, require_cpu
 
@@ -24,7 +24,7 @@ class _Shared:
     arenas: Arenas | None = None
 
 
-_shared = _Shared()
+_shared, _lock = _Shared(), Lock()
 
 
 def set_global_thread_pool_sizes(
@@ -76,7 +76,7 @@ def pool_for(options: SessionOptions) -> Pool:
             spinning=options._config.get("session.intra_op.allow_spinning") != "0",
             denormal_as_zero=options._config.get("session.set_denormal_as_zero") == "1",
         )
-    with COMPILING:
+    with _lock:
         _shared.pool = _shared.pool or Pool(default_threads())
         return _shared.pool
 

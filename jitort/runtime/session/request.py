@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 from jitort.ir.compiled.stage import Alias, Entry
@@ -37,7 +38,6 @@ class Request:
         self.entry = self.entry._replace(aliases=aliases)
         self._names, self._growing = self.entry.arguments, self.entry.strided | buffers
         self.invocation = self._invocation(self.entry)
-        self._fewer: Invocation | None = None
         # If so, a feed that a stage accepts is like one that has been admitted before, and needs no second look.
         self._is_plain = all(
             info.type.startswith("tensor") and info.type != "tensor(string)" for info in self.entry.available
@@ -63,15 +63,20 @@ class Request:
             return executor.run(self.invocation, self.admit(feed)) or []
         except NeedsFewerOutputs:
             pass
-        # Only stages for these outputs alone can tell whether the failure concerns them.
-        if self._fewer is None:
-            wanted = tuple(name for name in self.entry.wanted if name in self._asked)
-            self._fewer = self._invocation(self.entry._replace(wanted=wanted))
-        return executor.run(self._fewer, self.admit(feed)) or []
+        return executor.run(self.alone, self.admit(feed)) or []
+
+    @cached_property
+    def alone(self) -> Invocation:
+        """With stages for these outputs alone. Only they can tell whether a failure concerns these outputs."""
+        return self._invocation(only(self.entry, self._asked))
 
     def _invocation(self, entry: Entry) -> Invocation:
         numbers = {name: number for number, name in enumerate(entry.wanted)}
         return Invocation(self._program.dispatcher(entry), [numbers[name] for name in self._asked], unshared)
+
+
+def only(entry: Entry, outputs: Collection[str]) -> Entry:
+    return entry._replace(wanted=tuple(name for name in entry.wanted if name in outputs))
 
 
 def first_entry(signature: Signature, fed: Collection[str], asked: Sequence[str] = ()) -> Entry:

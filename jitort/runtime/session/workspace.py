@@ -9,7 +9,7 @@ import numpy as np
 
 from jitort.ir import dtypes
 from jitort.ir.compiled.stage import Sample
-from jitort.ir.errors import InvalidArgument
+from jitort.ir.errors import Error, InvalidArgument
 from jitort.ir.signature import ValueInfo
 from jitort.runtime.execution.executor import Executor
 from jitort.runtime.memory.allocators import Arenas
@@ -22,7 +22,13 @@ def measure_workspace(executor: Executor, request: Request, inputs: Mapping[str,
     infos = request.entry.available
     blanks = {info.name: _zeros(info, inputs[info.name]) for info in infos if _is_shape(inputs.get(info.name))}
     arguments = request.admit({**inputs, **blanks})
-    sizes = executor.program.provide(request.invocation.dispatcher, [*map(Sample.of, arguments)])
+    samples, invocation = [*map(Sample.of, arguments)], request.invocation
+    try:
+        sizes = executor.program.provide(invocation.dispatcher, samples, invocation.native.wanted.address)
+    except Error:
+        if not invocation.is_partial:
+            raise
+        sizes = executor.program.provide(request.alone.dispatcher, samples)
     stage = sizes.stage
     read = dict.fromkeys(source.value for source, _ in stage.symbols.values() if source.element)
     if needed := [name for name in read if name in blanks]:

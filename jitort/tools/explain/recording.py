@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from jitort.compiler import Compilation, Compiler, Observer, build_driver
+from jitort.compiler import Compilation, Compiler, Observer, Workers, build_driver
 from jitort.ir import sizes
 from jitort.ir.compiled.stage import Call, Code, HostStep
 from jitort.ir.program import Settings
@@ -20,6 +20,7 @@ from jitort.runtime.execution.store import MemoryStore
 from jitort.runtime.options import SessionOptions
 from jitort.runtime.session.base import Session
 from jitort.runtime.system.libraries import ARCHITECTURE
+from jitort.runtime.system.processes import start_helper
 from jitort.runtime.system.processor import choose_target
 
 
@@ -107,7 +108,7 @@ class Recording(Session, Observer):
         self.listings: dict[str, Callable[[], str]] = {}
         self.seconds: list[float] = []  # of whole runs, with no stopwatch
         self._tallies: dict[int, list[Tally]] = defaultdict(list)
-        compiler = Compiler(model, Settings(self.target.name), observer=self)
+        compiler = Compiler(model, Settings(self.target.name), observer=self, workers=Workers(start_helper))
         driver = MemoryStore().ensure_code(f"driver-{ARCHITECTURE}", lambda: build_driver(ARCHITECTURE))
         self._start(compiler.signature, compiler.stage, self.store, driver)
         self.model, self.threads = compiler.model, self._executor.pool.threads

@@ -72,7 +72,7 @@ def test_the_key_follows_options_and_versions(tmp_path, monkeypatch):
 
 
 def test_the_version_follows_the_source_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(keys, "_PACKAGE", str(tmp_path))
+    monkeypatch.setattr(keys, "PACKAGE", str(tmp_path))
     (tmp_path / "lower").mkdir()
     versions = []
     for text in "x = 1", "x = 2", "x = 1":

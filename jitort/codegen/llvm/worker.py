@@ -1,0 +1,108 @@
+"""Has LLVM turn its IR into an ELF object or into assembly. No other part of the compiler speaks to llvmlite.
+
+It imports nothing of jitort, so that it starts quickly as a process of its own: see `backend.Batch`.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import sys
+from functools import cache
+from queue import Empty, SimpleQueue
+from threading import Thread
+from typing import Any, BinaryIO
+
+OBJECT, OPTIMISED_OBJECT, ASSEMBLY = "object", "optimised object", "assembly"
+IDLE_SECONDS = 3
+
+# A named CPU would bring all of its features, and a machine is tested only for the target's.
+_BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
+
+
+def compile_text(text: str, product: str, architecture: str, features: tuple[str, ...], system: str) -> bytes:
+    """`system` is part of a triple, such as `windows`, or empty for this machine's."""
+    import llvmlite.binding as llvm
+
+    machine = _machine(architecture, features, system or llvm.get_process_triple())
+    module = llvm.parse_assembly(text, llvm.create_context())  # A shared context would keep every constant for ever.
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    if product == OPTIMISED_OBJECT:
+        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
+        builder.getModulePassManager().run(module, builder)
+    return machine.emit_assembly(module).encode() if product == ASSEMBLY else machine.emit_object(module)
+
+
+def send(pipe: BinaryIO, message: Any) -> None:
+    content = marshal.dumps(message)
+    pipe.write(len(content).to_bytes(8) + content)
+    pipe.flush()
+
+
+def receive(pipe: BinaryIO) -> Any:
+    size = int.from_bytes(pipe.read(8))
+    content = pipe.read(size)
+    if not size or len(content) < size:
+        raise EOFError
+    return marshal.loads(content)
+
+
+@cache
+def _machine(architecture: str, features: tuple[str, ...], system: str) -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    triple, reserved = _convention(architecture, system)
+    listed = ",".join(f"+{feature}" for feature in [*features, *reserved])
+    return llvm.Target.from_triple(triple).create_target_machine(
+        _BASELINE_CPUS[architecture], listed, 2, "pic", "small"
+    )
+
+
+def _convention(architecture: str, system: str) -> tuple[str, list[str]]:
+    """A triple for ELF objects that the system can call, and the features that spare the system's registers."""
+    if "linux" in system:
+        return f"{architecture}-unknown-linux-gnu", []
+    if architecture == "aarch64":
+        return "aarch64-unknown-none-elf", ["reserve-x18"]
+    return ("x86_64-pc-windows-msvc-elf" if "windows" in system else "x86_64-unknown-none-elf"), []
+
+
+def _serve() -> None:
+    """Compile jobs as they come. None asks for all their results. The process ends with its input, or when idle."""
+    jobs: SimpleQueue[Any] = SimpleQueue()
+    Thread(target=_listen, args=(jobs,), daemon=True).start()
+    import llvmlite.binding as llvm
+
+    results: list[bytes | str] = []
+    while True:
+        try:
+            job = jobs.get(timeout=None if results else IDLE_SECONDS)
+        except Empty:
+            os._exit(0)
+        if job is None:
+            send(sys.stdout.buffer, results)
+            results = []
+            continue
+        # Loop strength reduction takes half of LLVM's time. Its switch is global, so only a worker may touch it.
+        reduce_strength, arguments = job
+        llvm.set_option("jitort", f"-disable-lsr={int(not reduce_strength)}")
+        try:
+            results.append(compile_text(*arguments))
+        except RuntimeError as error:
+            results.append(str(error))
+
+
+def _listen(jobs: SimpleQueue[Any]) -> None:
+    """The parent never waits to hand over a job."""
+    try:
+        while True:
+            jobs.put(receive(sys.stdin.buffer))
+    finally:
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve()

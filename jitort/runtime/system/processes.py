@@ -1,0 +1,57 @@
+"""Helper processes that leave their parent as it was: it has no child to reap, and gets no signal from them."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import weakref
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import Any
+
+# Where it can, the script runs in a grandchild. It takes its arguments as the folders to import from.
+_LAUNCHER = """
+import os, sys
+if hasattr(os, "fork") and os.fork():
+    os._exit(0)
+script, *folders = sys.argv[1:]
+sys.path += folders
+with open(script, "rb") as file:
+    exec(compile(file.read(), script, "exec"))
+"""
+
+
+class Helper:
+    """It must end when its input does."""
+
+    def __init__(self, command: list[str]) -> None:
+        hidden: dict[str, Any] = {"start_new_session": True}  # Ctrl-C is for the parent.
+        if sys.platform == "win32":
+            hidden = {"creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP}
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, **hidden)
+        self.input: Any = self._process.stdin
+        self.output: Any = self._process.stdout
+        self.close = weakref.finalize(self, _close, self._process)
+        if sys.platform != "win32":
+            self._process.wait()
+
+
+def _close(process: subprocess.Popen[bytes]) -> None:
+    for pipe in filter(None, (process.stdin, process.stdout)):
+        with suppress(OSError):
+            pipe.close()
+    process.wait()
+
+
+def start_helper(script: str, packages: list[str]) -> Helper | None:
+    """None where Python is frozen or embedded, or the system lets no process start."""
+    is_python = os.path.basename(sys.executable or "").lower().startswith("python") and not hasattr(sys, "frozen")
+    origins = [spec.origin for spec in map(find_spec, packages) if spec and spec.origin]
+    if not is_python or len(origins) < len(packages) or not all(map(os.path.isfile, [script, *origins])):
+        return None
+    folders = [os.path.dirname(os.path.dirname(origin)) for origin in origins]
+    with suppress(OSError):
+        return Helper([sys.executable, "-I", "-S", "-c", _LAUNCHER, script, *folders])
+    return None
