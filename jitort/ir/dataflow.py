@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from jitort.ir.calling.offsets import find_offsets, without_offsets
 from jitort.ir.compiled.stage import Alias, Entry, HostStep, Source
 from jitort.ir.dtypes import DType
 from jitort.ir.expr import Expr, KernelError
@@ -16,7 +17,7 @@ from jitort.ir.fused import Fused, written
 from jitort.ir.guards import Fact
 from jitort.ir.loops import Buffer
 from jitort.ir.printer import Printer
-from jitort.ir.sizes import Shape, Symbol, Var
+from jitort.ir.sizes import Shape, Size, Symbol, Var
 
 ENTROPY = "\0entropy"  # An input that the driver supplies to kernels that draw random numbers.
 FUNCTIONS = "\0functions"  # Another: the address in this process of each of `Settings.custom`.
@@ -32,8 +33,17 @@ class Launch:
     copies: Buffer | None = None  # into that one, if this is all that it does
 
     @cached_property
+    def offsets(self) -> dict[Buffer, Size]:
+        return find_offsets(self.kernel)
+
+    @cached_property
+    def shared(self) -> Fused:
+        """The kernel as it is compiled. Its caller adds the offsets to the buffers' addresses."""
+        return without_offsets(self.kernel, self.offsets)
+
+    @cached_property
     def printed(self) -> Printer:
-        return Printer(self.kernel)
+        return Printer(self.shared)
 
     @property
     def buffers(self) -> list[Buffer]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, TypeAlias
 
 from jitort.ir.expr import Expr
 from jitort.ir.loops import Buffer, Kernel, Register, Store, statements
@@ -160,6 +161,17 @@ Fused: TypeAlias = InTurn | RowPasses | Contraction | Attention | Winograd | Ker
 
 def extents(variables: tuple[Var, ...]) -> tuple[Size, ...]:
     return tuple(var.extent for var in variables)
+
+
+def contents(record: Any) -> Iterator[Any]:
+    """The record and all its fields' contents, down to expressions and variables."""
+    yield record
+    if isinstance(record, tuple | list):
+        parts = record
+    else:
+        parts = [getattr(record, field.name) for field in fields(record)] if is_dataclass(record) else []
+    for part in parts:
+        yield from contents(part)
 
 
 def written(kernel: Fused) -> list[Buffer]:

@@ -107,6 +107,10 @@ class Assembler:
             case listed:
                 return self.shared(Op.SUM, *[word for term in listed for word in self._term(*term)])
 
+    def add(self, a: Operand, b: Operand) -> Operand:
+        """In the body, for words that the head does not know or that change, such as addresses."""
+        return self.compute(Op.SUM, *self._term((a,), 1), *self._term((b,), 1))
+
     def binary(self, operator: str, a: Operand, b: Operand) -> Operand:
         if a < 0 and b < 0:
             left, right = int(self.constants[a]), int(self.constants[b])

@@ -199,6 +199,10 @@ class _Writer:
         self.kernels.store.ensure_weight(key, make)
         return self.a.constant(WEIGHT.format(self.weights.setdefault(key, len(self.weights))))
 
+    def address_within(self, buffer: Buffer, offset: Size) -> Operand:
+        address = self.address(buffer)
+        return address if offset == 0 else self.a.add(address, self.a.size(offset * buffer.dtype.itemsize))
+
     # Kernels
 
     def run(self, steps: list[Step]) -> None:
@@ -214,12 +218,13 @@ class _Writer:
 
     def launch(self, launch: Launch) -> None:
         a, printed = self.a, launch.printed
-        key, compiled = self.kernels.request(launch.kernel, printed)
+        key, compiled = self.kernels.request(launch.shared, printed)
         numbers = [self.places[atom] if isinstance(atom, Var) else a.size(atom) for atom in printed.parameters]
         fixed = [a.constant(0) if isinstance(atom, Var) else n for atom, n in zip(printed.parameters, numbers)]
         tasks, work, scratch = (a.formula(formula, [*fixed, a.threads()]) for formula in compiled[1:])
         self.scratch_needs.append(scratch)
-        function, arguments = a.constant(_SYMBOL_OF_KERNEL.format(key)), [*map(self.address, printed.buffers), *numbers]
+        addresses = [self.address_within(buffer, launch.offsets.get(buffer, 0)) for buffer in printed.buffers]
+        function, arguments = a.constant(_SYMBOL_OF_KERNEL.format(key)), [*addresses, *numbers]
         call = a.emit(Op.KERNEL, function, tasks, work, self.scratch_at, self.scratch_stride, *arguments, a.threads())
         errors = tuple((each.error.code, f"{self.flow.node_of(each)}: {each.text}") for each in printed.errors)
         self.calls[call] = Call(key, launch.nodes, errors)

@@ -6,13 +6,11 @@ An operation is what one float32 lane does in an add or a multiply, so that a mu
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import fields, is_dataclass
-from typing import Any
+from collections.abc import Callable, Iterable
 
 from jitort.ir.dtypes import FLOAT32, DType
 from jitort.ir.expr import Expr, exp, walk
-from jitort.ir.fused import Attention, Contraction, Fused, InTurn, Nest, RowPasses, Winograd
+from jitort.ir.fused import Attention, Contraction, Fused, InTurn, Nest, RowPasses, Winograd, contents
 from jitort.ir.loops import Buffer, Kernel, Register
 from jitort.ir.maths import EXPANSIONS
 from jitort.ir.sizes import Size, Var
@@ -25,7 +23,7 @@ _FREE = frozenset({"const", "index", "natural", "load", "address", "local", "whe
 def accesses(kernel: Fused) -> dict[Buffer, list[Expr]]:
     """Its loads and the targets of its stores, but for those of scratch."""
     found: dict[Buffer, list[Expr]] = {}
-    for expr in walk(*[each for each in _within(kernel) if isinstance(each, Expr)]):
+    for expr in walk(*[each for each in contents(kernel) if isinstance(each, Expr)]):
         if expr.op == "load" and not expr.subject.scratch:
             found.setdefault(expr.subject, []).append(expr)
     return found
@@ -33,7 +31,7 @@ def accesses(kernel: Fused) -> dict[Buffer, list[Expr]]:
 
 def bytes_moved(kernel: Fused, value: Value) -> dict[Buffer, int]:
     """Each element counts once. So a lookup counts the rows that it takes, and not the whole table."""
-    own = {each for each in _within(kernel) if isinstance(each, Var)}  # not the counters of loops around it
+    own = {each for each in contents(kernel) if isinstance(each, Var)}  # not the counters of loops around it
     return {
         buffer: min(
             value(buffer.length) * buffer.dtype.itemsize,
@@ -97,14 +95,3 @@ def _lanes(dtype: DType) -> int:
 
 def _points(variables: Iterable[Var], value: Value) -> int:
     return math.prod(value(var.extent) for var in variables)
-
-
-def _within(record: Any) -> Iterator[Any]:
-    """The record and all its fields' contents, down to expressions and variables."""
-    yield record
-    if isinstance(record, tuple | list):
-        parts = record
-    else:
-        parts = [getattr(record, field.name) for field in fields(record)] if is_dataclass(record) else []
-    for part in parts:
-        yield from _within(part)
