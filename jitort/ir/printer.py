@@ -11,6 +11,7 @@ from dataclasses import fields
 from typing import Any
 
 from jitort.ir import loops, sizes
+from jitort.ir.calling.pauses import work_between_pauses
 from jitort.ir.expr import Expr, KernelError
 from jitort.ir.fused import Epilogue, Fused
 from jitort.ir.loops import Assign, Block, Buffer, For, If, Kernel, Prefetch, Register, Store, While
@@ -26,7 +27,8 @@ class Printer:
         self.errors: list[KernelError] = []
         self._names: dict[Any, str] = {}
         self._counts: Counter[str] = Counter()
-        self._declarations: list[str] = []
+        self.work_between_pauses = work_between_pauses(kernel)  # A kernel that can pause has more arguments.
+        self._declarations = ["may pause"] if self.work_between_pauses else []
         self._lines: list[str] = []
         self._indent = ""
         self._record(kernel)

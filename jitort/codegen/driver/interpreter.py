@@ -327,10 +327,19 @@ def make_scalar(run: Run, position: int, type: int, rank: int, number: int) -> i
 
 
 def launch(run: Run, frame: Frame, at: Words, count: int) -> int:
-    """A long kernel is run in parts, with pauses between them."""
+    """A long kernel is run in parts, with pauses between them.
+
+    The last argument is the number of threads. A kernel that can pause within a task has two more: the work that is
+    worth a pause, and 0. It is given the number of slices and the stride of its tasks' scratch memory in their place.
+    """
     for n in range(5, count):
         frame.spare[n - 5] = word(frame, at[n])
     first, tasks, work = run.task, word(frame, at[1]), max(word(frame, at[2]), 0)
+    if not frame.spare[count - 6]:
+        slices, frame.spare[count - 7] = work // max(tasks, 1) // frame.spare[count - 7], 0
+        if slices and tasks > 0:
+            frame.spare[count - 7], frame.spare[count - 6] = slices + 1, word(frame, at[4])
+            return launch_slice(run, frame, word(frame, at[0]), tasks, word(frame, at[3]), word(frame, at[4]))
     end = min(tasks, first + tasks_between_pauses(tasks, work // FUEL, run.pool.threads)) if work > FUEL else tasks
     work, scratch, stride = min(work, FUEL), word(frame, at[3]), word(frame, at[4])
     run.detail = run_tasks(run.pool, word(frame, at[0]), frame.spare, first, end, work, scratch, stride)
@@ -342,6 +351,29 @@ def launch(run: Run, frame: Frame, at: Words, count: int) -> int:
         return Status.PAUSED
     run.task = 0
     return Status.STEPPED if run.is_stepping else Status.RUNNING
+
+
+def launch_slice(run: Run, frame: Frame, kernel: int, tasks: int, scratch: int, stride: int) -> int:
+    """One slice of a task for each thread. Scratch memory stays with the task, and starts with its phase.
+
+    `run.task` is twice the first of these tasks, and 1 more once they have begun.
+    """
+    first, is_over = run.task // 2, True
+    end = min(first + run.pool.threads, tasks)
+    if run.task == 2 * first:
+        for n in range(end - first):
+            Words(scratch + n * stride)[0] = 0
+    run.detail = run_tasks(run.pool, kernel, frame.spare, first, end, FUEL, scratch - first * stride, 0)
+    if run.detail:
+        return Status.FAILED
+    for n in range(end - first):
+        if Words(scratch + n * stride)[0] >= 0:
+            is_over = False
+    if is_over and end == tasks:
+        run.task, run.fuel = 0, -1
+        return Status.STEPPED if run.is_stepping else Status.RUNNING
+    frame.line, run.task = run.instruction, 2 * end if is_over else 2 * first + 1
+    return Status.PAUSED
 
 
 def tasks_between_pauses(tasks: int, pauses: int, threads: int) -> int:

@@ -224,8 +224,10 @@ class _Writer:
         tasks, work, scratch = (a.formula(formula, [*fixed, a.threads()]) for formula in compiled[1:])
         self.scratch_needs.append(scratch)
         addresses = [self.address_within(buffer, launch.offsets.get(buffer, 0)) for buffer in printed.buffers]
-        function, arguments = a.constant(_SYMBOL_OF_KERNEL.format(key)), [*addresses, *numbers]
-        call = a.emit(Op.KERNEL, function, tasks, work, self.scratch_at, self.scratch_stride, *arguments, a.threads())
+        function, arguments = a.constant(_SYMBOL_OF_KERNEL.format(key)), [*addresses, *numbers, a.threads()]
+        if printed.work_between_pauses:
+            arguments += a.constant(printed.work_between_pauses), a.constant(0)  # See `interpreter.launch`.
+        call = a.emit(Op.KERNEL, function, tasks, work, self.scratch_at, self.scratch_stride, *arguments)
         errors = tuple((each.error.code, f"{self.flow.node_of(each)}: {each.text}") for each in printed.errors)
         self.calls[call] = Call(key, launch.nodes, errors)
 
