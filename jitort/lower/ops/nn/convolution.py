@@ -7,6 +7,7 @@ import math
 from typing import Any, NamedTuple
 
 from jitort.ir import sizes
+from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Expr, all_of, const, inside, when
 from jitort.ir.guards import pin, require, require_equal
 from jitort.ir.sizes import Shape, Size
@@ -19,6 +20,7 @@ from jitort.lower.tensor.views import padded
 from jitort.lower.tensor.windows import Window, per_axis, stated_pads
 
 _MISMATCH = "the input's shape {} does not fit the weights' shape {} in {} groups"
+_MOST_OPEN_PHASES = 16  # With an open count of taps, no two phases can share a product.
 
 
 @lowering("Conv")
@@ -36,20 +38,20 @@ def conv(
     require(x.rank == w.rank > 2 and group > 0, _MISMATCH, *details)
     require_equal(x.shape[1], w.shape[1] * group, _MISMATCH, *details)
     require_equal(w.shape[0] % group, 0, _MISMATCH, *details)
-    _require_kernel(w, kernel_shape)
-    window = Window.over(x.shape[2:], [pin(extent) for extent in w.shape[2:]], **geometry)
+    window = Window.over(x.shape[2:], _kernel(w, kernel_shape), **geometry)
     if group > 1 and w.shape[1] == 1:
         x = _channels_last(x)
     y = as_winograd(x, w, window, site.target) if group == 1 else None
     return _biased(_correlate(site, window.pad(x), w, window, group) if y is None else y, b)
 
 
-def _require_kernel(w: Tensor, kernel_shape: list[int] | None) -> None:
+def _kernel(w: Tensor, kernel_shape: list[int] | None) -> Shape:
     if kernel_shape:
         message = f"the weights' shape {{}} does not have the kernel_shape {kernel_shape}"
         require(len(kernel_shape) == w.rank - 2, message, w.shape)
         for own, stated in zip(w.shape[2:], kernel_shape):
             require_equal(own, stated, message, w.shape)
+    return tuple(kernel_shape or w.shape[2:])
 
 
 def _channels_last(x: Tensor) -> Tensor:
@@ -120,17 +122,20 @@ def conv_transpose(
     require(x.rank == w.rank > 2 and group > 0, _MISMATCH, *details)
     require_equal(x.shape[1], w.shape[0], _MISMATCH, *details)
     require_equal(w.shape[0] % group, 0, _MISMATCH, *details)
-    _require_kernel(w, kernel_shape)
-    rank, extents = x.rank - 2, x.shape[2:]
+    rank, extents, kernel = x.rank - 2, x.shape[2:], _kernel(w, kernel_shape)
+    for count in kernel:
+        require(count > 0, "the kernel's shape {} must be positive", kernel, error=InvalidArgument)
     steps, spacing = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
-    spans = [(pin(taps) - 1) * gap + 1 for taps, gap in zip(w.shape[2:], spacing)]
+    if math.prod(steps) > _MOST_OPEN_PHASES:
+        kernel = tuple(map(pin, kernel))
+    spans = [(taps - 1) * gap + 1 for taps, gap in zip(kernel, spacing)]
     natural = [
         (extent - 1) * step + span + extra
         for extent, step, span, extra in zip(extents, steps, spans, per_axis("output_padding", output_padding, rank, 0))
     ]
     starts, outputs = _crop(natural, extents, steps, auto_pad, stated_pads(pads, auto_pad, rank), output_shape)
 
-    taps = tuple(-(-span // step) for span, step in zip(spans, steps))
+    taps = tuple(sizes.ceil_div(span, step) for span, step in zip(spans, steps))
     cells = tuple(sizes.ceil_div(start + output, step) for start, output, step in zip(starts, outputs, steps))
     source = x
     if any(count != 1 or cell != extent for count, cell, extent in zip(taps, cells, extents)):
@@ -138,12 +143,12 @@ def conv_transpose(
     channels, filters = w.shape[0] // group, w.shape[1]
 
     def product(runs: tuple[_Phases, ...]) -> Tensor:
-        counts, phases = tuple(len(run.lags) for run in runs), tuple(len(run.phases) for run in runs)
+        counts, phases = tuple(run.taps for run in runs), tuple(len(run.phases) for run in runs)
 
         def weight(outer: Shape, tap: Shape, phase: Shape, inner: Shape) -> Expr:
             places = zip(runs, tap, phase, steps, spacing)
-            kernel = [(run.lag(t) * step + run.phases.start + p) // gap for run, t, p, step, gap in places]
-            return w[outer[0] * channels + outer[1], inner[0], *kernel]
+            place = [(run.lag(t) * step + run.phases.start + p) // gap for run, t, p, step, gap in places]
+            return w[outer[0] * channels + outer[1], inner[0], *place]
 
         def pixel(i: Shape, k: Shape) -> Expr:
             cell = [at + count - 1 - run.lag(t) for at, count, run, t in zip(i[1:-2], taps, runs, k)]
@@ -155,7 +160,7 @@ def conv_transpose(
         shape, depth = (x.shape[0], *cells, group, columns), (*counts, channels)
         return contract(site.target, shape, depth, pixel, lambda i, k: by_column[i[-2], k[-1], *k[:-1], i[-1]])
 
-    along_axes = [_phase_runs(pin(count), step, gap) for count, step, gap in zip(w.shape[2:], steps, spacing)]
+    along_axes = [_phase_runs(count, step, gap) for count, step, gap in zip(kernel, steps, spacing)]
     products = {runs: product(runs) for runs in itertools.product(*along_axes)}
 
     def element(item: Size, channel: Size, *position: Size) -> Expr:
@@ -175,24 +180,26 @@ def conv_transpose(
 
 
 class _Phases(NamedTuple):
-    """Neighbouring phases along one axis, which all read the cells that lie `lags` before their own."""
+    """Neighbouring phases along one axis, which all read the same `taps` cells before their own."""
 
     phases: range
-    lags: range  # the farthest first
+    taps: Size
+    farthest: Size
+    spacing: int
 
     def lag(self, tap: Size) -> Size:
-        return self.lags.start + tap * self.lags.step
+        return self.farthest - tap * self.spacing
 
 
-def _phase_runs(taps: int, step: int, gap: int) -> list[_Phases]:
-    """Phases that no tap reaches are left out."""
-    lags: dict[int, list[int]] = {}
-    for tap in reversed(range(taps)):
-        lags.setdefault(tap * gap % step, []).append(tap * gap // step)
+def _phase_runs(taps: Size, step: int, gap: int) -> list[_Phases]:
+    """Phases that no tap can reach are left out."""
+    period, spacing = step // math.gcd(gap, step), gap // math.gcd(gap, step)
+    firsts = range(min(period, taps) if isinstance(taps, int) else period)  # the first tap of each phase
     runs: list[_Phases] = []
-    for phase, own in sorted(lags.items()):
-        run = _Phases(range(phase, phase + 1), range(own[0], own[-1] - 1, -(gap // math.gcd(gap, step))))
-        if runs and (runs[-1].phases.stop, runs[-1].lags) == (phase, run.lags):
+    for phase, first in sorted((first * gap % step, first) for first in firsts):
+        count = sizes.ceil_div(taps - first, period)
+        run = _Phases(range(phase, phase + 1), count, first * gap // step + (count - 1) * spacing, spacing)
+        if runs and (runs[-1].phases.stop, runs[-1].taps, runs[-1].farthest) == (phase, count, run.farthest):
             run = run._replace(phases=range(runs.pop().phases.start, phase + 1))
         runs.append(run)
     return runs
