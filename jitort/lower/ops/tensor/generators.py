@@ -7,7 +7,7 @@ import numpy as np
 from jitort.ir.dtypes import FLOAT32, FLOAT64, INT64
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import KernelError, all_of, ceil, check, maximum
-from jitort.ir.guards import pin, require
+from jitort.ir.guards import require
 from jitort.ir.sizes import ceil_div, greatest
 from jitort.lower.ops.operands import scalar
 from jitort.lower.ops.tensor.casts import numeric_type
@@ -28,9 +28,10 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1, 
     if start.dtype.is_float:
         wide = FLOAT64 if start.type.bits == 16 and numeric_type(stash_type) is FLOAT64 else start.dtype
         return _float_range(start.as_type(wide), limit.as_type(wide), delta.as_type(wide), site).as_type(start.type)
-    first, last, step = known_size(start), known_size(limit), pin(known_size(delta))
-    require(step != 0, "delta cannot be zero", error=InvalidArgument)
-    count = greatest(ceil_div(last - first if step > 0 else first - last, abs(step)), 0)
+    first, last, step = known_size(start), known_size(limit), known_size(delta)
+    sign = 1 if step > 0 else -1
+    require(step * sign > 0, "delta cannot be zero", error=InvalidArgument)
+    count = greatest(ceil_div((last - first) * sign, step * sign), 0)
     return compute(valid_shape([count]), lambda i: first + i * step).as_type(start.type)
 
 
