@@ -28,6 +28,7 @@ class Guards:
         self.hints: dict[Atom, int] = {}
         self.facts: dict[tuple[Size, str], Fact] = {}
         self.solved: dict[Atom, Size] = {}  # symbols that an equality has expressed through others
+        self.broadcast_extents: set[Symbol] = set()  # named sizes that hold for any pattern of ones
         self._named: dict[Size, Symbol] = {}
         self.place = ""  # the node that is being lowered, for messages
 

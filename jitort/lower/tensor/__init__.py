@@ -16,9 +16,10 @@ import xxhash
 from jitort.ir import dtypes, maths, sizes
 from jitort.ir.dtypes import DType
 from jitort.ir.errors import Fail, InvalidArgument, InvalidGraph
-from jitort.ir.expr import Expr, Operand, Rewriter, Scalar, as_expr, check, const, node, walk
+from jitort.ir.expr import Expr, Operand, Rewriter, Scalar, as_expr, check, const, node, walk, when
 from jitort.ir.guards import equal, require, require_equal
 from jitort.ir.sizes import Atom, Compound, Data, Shape, Size, Var
+from jitort.lower.tensor import broadcasting
 
 MOST_ELEMENTS = 1 << 56  # Far beyond any memory, and sizes in bytes still fit in 64 bits.
 _DEEPEST_VIEW = 4  # quotients within quotients
@@ -80,14 +81,28 @@ class Tensor(Operand):
         return node("read", self.dtype, indices=index, subject=self)
 
     def lift(self, function: Callable[..., Expr], *operands: Any) -> Any:
-        shape = broadcast_shapes(*[operand.shape for operand in operands if isinstance(operand, Tensor)])
-        return compute(shape, lambda *i: function(*[x.at(i, shape) if isinstance(x, Tensor) else x for x in operands]))
+        tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+        shapes, is_general = [tensor.shape for tensor in tensors], _broadcasts_generally(tensors)
+        shape = broadcasting.general_shape(shapes) if is_general else broadcast_shapes(*shapes)
+        at = Tensor._at_any if is_general else Tensor.at
+        return compute(shape, lambda *i: function(*[at(x, i, shape) if isinstance(x, Tensor) else x for x in operands]))
 
     def at(self, index: Sequence[Size], shape: Shape) -> Expr:
         """The element at `index` of this tensor broadcast to `shape`, which it is known to fit."""
         skipped = len(shape) - self.rank
         pairs = zip(index[skipped:], self.shape, shape[skipped:])
         return self[[i if own != 1 and equal(own, extent) else 0 for i, own, extent in pairs]]
+
+    def _at_any(self, index: Sequence[Size], shape: Shape) -> Expr:
+        """Like `at`, with no guard on which extents are 1."""
+        index, shape = index[len(shape) - self.rank :], shape[len(shape) - self.rank :]
+        steps = [1 if own == extent else broadcasting.step(own) for own, extent in zip(self.shape, shape)]
+        source = [i * step for i, step in zip(index, steps)]
+        last = max((axis for axis, own in enumerate(self.shape) if own != 1), default=None)
+        if last is None or isinstance(steps[last], int):
+            return self[source]
+        moving, still = (self[*source[:last], i, *source[last + 1 :]] for i in (index[last], 0))
+        return when(steps[last] > 0, moving, still)  # With an open stride, vectors would be gathered.
 
     def axis(self, axis: int) -> int:
         return normal_axis(axis, self.rank)
@@ -152,7 +167,7 @@ class Tensor(Operand):
         before, _, after = self.around(axis)
         return compute(before + after, lambda *i: self[*i[: len(before)], position, *i[len(before) :]])
 
-    def slice(self, axis: int, start: Size, count: Size, step: int = 1) -> Tensor:
+    def slice(self, axis: int, start: Size, count: Size, step: Size = 1) -> Tensor:
         """`count` positions along the axis. They must be in range."""
         before, _, after = self.around(axis)
         return compute_parts((before, (count,), after), lambda i, j, k: self[*i, start + j[0] * step, *k])
@@ -335,6 +350,25 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             extents = (_broadcast(a, b, (result, shape)) for a, b in zip(result[skipped:], shape))
             result = (*result[:skipped], *extents)
     return result
+
+
+def _broadcasts_generally(operands: Sequence[Tensor]) -> bool:
+    """Whether to use the form that serves every pattern of ones, rather than guard on this call's.
+
+    The answer is itself guarded, so a feed gets the same form, and the same bits, whichever calls came before it.
+    """
+    pairs = broadcasting.open_pairs([operand.shape for operand in operands])
+    if not pairs:
+        return False
+    # What follows a general broadcast is general too, or a chain of them would double the stages at each link.
+    follows = any(broadcasting.is_general(extent) for pair in pairs for extent in pair)
+    if not follows and broadcasting.all_equal(pairs):
+        return False
+    # Epilogues, row kernels and attention are found from plain indices, and are worth a stage for each pattern.
+    return all(
+        not each.over if isinstance(each, Computed) else isinstance(each, Input | Constant)
+        for each in ancestors(operands)
+    )
 
 
 def _broadcast(a: Size, b: Size, shapes: tuple[Shape, Shape]) -> Size:

@@ -6,11 +6,12 @@ from typing import Any
 
 from jitort.ir import sizes
 from jitort.ir.dtypes import INT64
-from jitort.ir.errors import Fail, InvalidArgument
+from jitort.ir.errors import InvalidArgument
+from jitort.ir.expr import lift
 from jitort.ir.guards import equal, require, require_equal
-from jitort.ir.sizes import Size, greatest, least
+from jitort.ir.sizes import Size, Symbol, greatest, least
 from jitort.lower.registry import OnHost, Opaque, Site, lowering
-from jitort.lower.tensor import MOST_ELEMENTS, Tensor, broadcast_shapes, compute, full, normal_axis, valid_shape
+from jitort.lower.tensor import MOST_ELEMENTS, Tensor, compute, full, normal_axis, valid_shape
 from jitort.lower.tensor.known import Sizes, known_ints, known_sizes
 from jitort.lower.tensor.views import concatenate, listed
 
@@ -93,7 +94,9 @@ def transpose(x: Tensor, *, perm: list[int] | None = None) -> Tensor:
 
 @lowering("Expand")
 def expand(x: Tensor, shape: Tensor) -> Tensor:
-    return x.broadcast_to(valid_shape(broadcast_shapes(x.shape, valid_shape(known_sizes(shape)))))
+    y = lift(lambda element, _: element, x, full(valid_shape(known_sizes(shape)), 0, x.dtype))
+    valid_shape(y.shape)
+    return y
 
 
 @lowering("Tile", since=6)
@@ -129,16 +132,20 @@ def split(
 def slice_(x: Tensor, starts: Sizes, ends: Sizes, axes: Sizes | None = None, steps: Sizes | None = None) -> Tensor:
     firsts, lasts = known_sizes(starts), known_sizes(ends)
     chosen = [x.axis(axis) for axis in (range(len(firsts)) if axes is None else known_ints(axes))]
-    strides = [1] * len(firsts) if steps is None else known_ints(steps)
-    if not len(firsts) == len(lasts) == len(set(chosen)) == len(chosen) == len(strides) or 0 in strides:
-        raise Fail("starts, ends, axes and steps must be equally long, with distinct axes and no step of zero")
+    strides = known_sizes([1] * len(firsts) if steps is None else steps)
+    message = "starts, ends, axes and steps must be equally long, with distinct axes and no step of zero"
+    require(len(firsts) == len(lasts) == len(set(chosen)) == len(chosen) == len(strides), message)
     for axis, start, end, step in zip(chosen, firsts, lasts, strides):
-        extent, step = x.shape[axis], min(max(step, -MOST_ELEMENTS), MOST_ELEMENTS)  # Sizes must not overflow.
-        if step > 0:
+        extent = x.shape[axis]
+        longest = MOST_ELEMENTS if isinstance(step, int) else extent + 1  # Sizes must not overflow.
+        step = least(greatest(step, -longest), longest)
+        sign = 1 if step > 0 else -1
+        require(step * sign > 0, message)
+        if sign > 0:
             start, end = _within(start, extent, 0, extent), _within(end, extent, 0, extent)
         else:
             start, end = _within(start, extent, 0, extent - 1), _within(end, extent, -1, extent - 1)
-        count = greatest(sizes.ceil_div((end - start) * (1 if step > 0 else -1), abs(step)), 0)
+        count = greatest(sizes.ceil_div((end - start) * sign, step * sign), 0)
         x = x.slice(axis, start, count, step)
     return x
 
@@ -147,4 +154,6 @@ def _within(bound: Size, extent: Size, low: Size, high: Size) -> Size:
     """A slice's bound, counted from the start and clamped."""
     if isinstance(bound, int) and abs(bound) >= _AS_FAR_AS_IT_GOES and extent < abs(bound):
         return high if bound > 0 else least(low, high)
+    if isinstance(bound, Symbol) and bound.low < 0:  # It is fed, and a guard on each sign would multiply the stages.
+        return least(greatest(bound - extent * least(greatest(bound, -1), 0), low), high)
     return least(greatest(bound + extent if bound < 0 else bound, low), high)
