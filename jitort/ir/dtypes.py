@@ -61,6 +61,11 @@ class DType:
         return self.kind in "iu"
 
     @property
+    def largest_finite(self) -> float:
+        library = np if hasattr(np, self.numpy_name) else import_module("ml_dtypes")
+        return float(library.finfo(self.numpy).max)
+
+    @property
     def lowest(self) -> int | float:
         """The least value, which for a float is minus infinity."""
         return -np.inf if self.is_float else -(1 << self.bits - 1) if self.kind == "i" else 0

@@ -130,6 +130,7 @@ class Expr(Operand):
     def __init__(self, op: str, dtype: DType, args: tuple[Expr, ...], indices: Shape, subject: Any) -> None:
         self.op, self.dtype, self.args, self.indices, self.subject = op, dtype, args, indices, subject
         self.free: frozenset[Atom] = frozenset().union(*[arg.free for arg in args], *map(sizes.free, indices))
+        self._parts: tuple[Expr, ...] | None = None if indices else args
 
     def lift(self, function: Callable[..., Expr], *operands: Any) -> Any:
         return function(*operands)
@@ -153,9 +154,11 @@ class Expr(Operand):
             return const(self.subject + (128 if dtype is UINT8 else -128), dtype)
         return self.args[0] if self.op == "flip" else node("flip", dtype, (self,))
 
-    def parts(self) -> list[Expr]:
+    def parts(self) -> tuple[Expr, ...]:
         """The expressions directly inside this one, those within its indices too."""
-        return [*self.args, *[atom.expr for index in self.indices for atom in _data_in(index)]]
+        if self._parts is None:
+            self._parts = *self.args, *[atom.expr for index in self.indices for atom in _data_in(index)]
+        return self._parts
 
 
 @dataclass(eq=False)

@@ -10,6 +10,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Protocol, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -18,6 +19,7 @@ Shape: TypeAlias = "tuple[Size, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
 _DEEPEST = 4
+_SERIAL = attrgetter("serial")
 _TYPICAL = 64  # an open size, for estimates
 
 serials = itertools.count()  # Orders whatever must come out the same way in every process.
@@ -32,16 +34,16 @@ class Symbolic:
     free: frozenset[Atom]  # the symbols, loop variables and data that it depends on
 
     def __add__(self, other: Size) -> Size:
-        return _sum(self, other, 1) if isinstance(other, int | Symbolic) else NotImplemented
+        return _sum(self, other, 1) if isinstance(other, _SIZES) else NotImplemented
 
     def __sub__(self, other: Size) -> Size:
-        return _sum(self, other, -1) if isinstance(other, int | Symbolic) else NotImplemented
+        return _sum(self, other, -1) if isinstance(other, _SIZES) else NotImplemented
 
     def __rsub__(self, other: int) -> Size:
         return _sum(other, self, -1) if isinstance(other, int) else NotImplemented
 
     def __mul__(self, other: Size) -> Size:
-        return _times(self, other) if isinstance(other, int | Symbolic) else NotImplemented
+        return _times(self, other) if isinstance(other, _SIZES) else NotImplemented
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -61,25 +63,34 @@ class Symbolic:
         return other - self * (other // self)
 
     def __ge__(self, other: Size) -> Condition:
-        return _at_least_zero(self - other) if isinstance(other, int | Symbolic) else NotImplemented
+        return _at_least_zero(self - other) if isinstance(other, _SIZES) else NotImplemented
 
     def __gt__(self, other: Size) -> Condition:
-        return _at_least_zero(self - other - 1) if isinstance(other, int | Symbolic) else NotImplemented
+        return _at_least_zero(self - other - 1) if isinstance(other, _SIZES) else NotImplemented
 
     def __le__(self, other: Size) -> Condition:
-        return _at_least_zero(other - self) if isinstance(other, int | Symbolic) else NotImplemented
+        return _at_least_zero(other - self) if isinstance(other, _SIZES) else NotImplemented
 
     def __lt__(self, other: Size) -> Condition:
-        return _at_least_zero(other - self - 1) if isinstance(other, int | Symbolic) else NotImplemented
+        return _at_least_zero(other - self - 1) if isinstance(other, _SIZES) else NotImplemented
 
     def __repr__(self) -> str:
         return spell(self, lambda atom: atom.name)
 
 
+_SIZES = int, Symbolic
+
+
 class Polynomial(Symbolic):
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
-        self.free = frozenset().union(*[atom.free for monomial in terms for atom in monomial])
+        self._free: frozenset[Atom] | None = None  # Most polynomials are steps on the way, and nobody asks.
+
+    @property
+    def free(self) -> frozenset[Atom]:  # type: ignore[override]
+        if self._free is None:
+            self._free = frozenset().union(*[atom.free for monomial in self.terms for atom in monomial])
+        return self._free
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Polynomial) and self.terms == other.terms
@@ -213,7 +224,9 @@ def free(size: Size) -> frozenset[Atom]:
 
 def atoms(size: Size) -> list[Atom]:
     """The factors of the polynomial itself, without those inside a compound."""
-    return list(dict.fromkeys(atom for monomial in terms(size) for atom in monomial))
+    if isinstance(size, Atom):
+        return [size]
+    return list({atom: None for monomial in terms(size) for atom in monomial})
 
 
 def divisors_of(var: Size, indices: Iterable[Size]) -> list[Size]:
@@ -229,7 +242,9 @@ def oracle_of(size: Size) -> Any:
 
 
 def from_terms(parts: dict[Monomial, int]) -> Size:
-    parts = {monomial: factor for monomial, factor in parts.items() if factor}
+    """It takes over the dict."""
+    if 0 in parts.values():
+        parts = {monomial: factor for monomial, factor in parts.items() if factor}
     if len(parts) > 1:
         return Polynomial(parts)
     for monomial, factor in parts.items():
@@ -448,7 +463,7 @@ def _times(a: Symbolic, b: Size) -> Size:
         return a if b == 1 else from_terms({monomial: factor * b for monomial, factor in a.terms.items()})
     total: dict[Monomial, int] = {}
     for (left, m), (right, n) in itertools.product(a.terms.items(), b.terms.items()):
-        monomial = tuple(sorted(left + right, key=lambda atom: atom.serial))
+        monomial = tuple(sorted(left + right, key=_SERIAL)) if left and right else left or right
         total[monomial] = total.get(monomial, 0) + m * n
     return from_terms(total)
 

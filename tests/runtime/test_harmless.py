@@ -36,6 +36,7 @@ HOSTS = {
 disable, gc.disable, sys.setswitchinterval = gc.disable, None, None
 first_run()
 gc.disable = disable
+assert not {"onnx", "ml_dtypes", "numba", "tqdm"} & set(sys.modules)  # Each would be a large part of a first run.
 assert "llvmlite.binding" not in sys.modules or not jitort.loader.prebuilt_driver(os.uname().machine)
 assert threading.active_count() == 1 and not open(f"/proc/self/task/{os.getpid()}/children").read()
 """,

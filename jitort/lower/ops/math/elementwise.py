@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from functools import partial, reduce
 
-import ml_dtypes
-
 from jitort.ir.dtypes import FLOAT64, INT64
 from jitort.ir.errors import Fail, InvalidGraph
 from jitort.ir.expr import (
@@ -190,7 +188,7 @@ def bit_shift(x: Tensor, y: Tensor, *, direction: str) -> Tensor:
 @lowering("Clip")
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
     if x.dtype.is_float:  # A bound that is left out is the type's last finite number.
-        largest = float(ml_dtypes.finfo(x.type.numpy).max)
+        largest = x.type.largest_finite
         min, max = -largest if min is None else min, largest if max is None else max
     for bound, limit in (min, maximum), (max, minimum):
         if bound is not None:
