@@ -1,7 +1,9 @@
 """jitort: a JIT compiler and runtime for ONNX models on CPUs."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from jitort import ops
-from jitort.aot.warmup import warmup
 from jitort.api import InferenceSession
 from jitort.compat import install_as_onnxruntime
 from jitort.ir.errors import Error, Fail, InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile, NotImplemented
@@ -28,7 +30,24 @@ from jitort.runtime.values.devices import OrtAllocatorType, OrtDevice, OrtMemory
 from jitort.runtime.values.ort_value import OrtValue
 from jitort.runtime.values.sparse import OrtSparseFormat, SparseTensor
 from jitort.runtime.version import __version__, get_build_info, get_version_string
-from jitort.tools.benchmark.timing import Timing, benchmark
+
+if TYPE_CHECKING:
+    from jitort.aot.warmup import warmup
+    from jitort.tools.benchmark.timing import Timing, benchmark
+
+# A session needs none of these, so they are imported when they are first used.
+_LATE = {"warmup": "aot.warmup", "benchmark": "tools.benchmark.timing", "Timing": "tools.benchmark.timing"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LATE:
+        raise AttributeError(f"module 'jitort' has no attribute {name!r}")
+    return getattr(import_module(f"jitort.{_LATE[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_LATE]
+
 
 __all__ = [
     "Allocator",

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 ShapeRule = Callable[..., Sequence[Sequence[int | None]]]
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False, eq=False)
 class ArrayOperator:
     declaration: CustomDeclaration
     function: Callable[..., Any]
@@ -53,7 +53,7 @@ class ArrayOperator:
         return [_checked(f"{step.place}: the result {n}", *each) for n, each in expected]
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False, eq=False)
 class ScalarOperator:
     declaration: CustomDeclaration
     function: Callable[..., Any]

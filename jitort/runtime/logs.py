@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import sys
-from dataclasses import dataclass
 
 _LEVELS = logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL  # by severity
 
@@ -23,15 +22,12 @@ def set_default_logger_verbosity(verbosity: int) -> None:
     """It has no effect: verbose messages have only one level."""
 
 
-@dataclass(frozen=True)
 class Log:
-    logid: str = ""
-    severity: int = -1
-    tag: str = ""  # of the run
-
-    def __post_init__(self) -> None:
-        if self.severity not in range(-1, len(_LEVELS)):
-            raise RuntimeError(f"log_severity_level must be from 0 (verbose) to 4 (fatal), and is {self.severity}")
+    def __init__(self, logid: str = "", severity: int = -1, tag: str = "") -> None:
+        """The tag is a run's."""
+        if severity not in range(-1, len(_LEVELS)):
+            raise RuntimeError(f"log_severity_level must be from 0 (verbose) to 4 (fatal), and is {severity}")
+        self.logid, self.severity, self.tag = logid, severity, tag
 
     def for_run(self, tag: str, severity: int) -> Log:
         return Log(self.logid, self.severity if severity == -1 else severity, tag)

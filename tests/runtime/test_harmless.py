@@ -19,7 +19,7 @@ from jitort.runtime.system.processor import choose_target
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it forks, and reads /proc")
 
-NEGATE = "(float[?,3] x) => (y) { s = Softmax(x)  y = Neg(s) }"
+NEGATE = "(float[?,3] x) => (float[?,3] y) { s = Softmax(x)  y = Neg(s) }"
 FUNCTION = "define i64 @f() #0 {\n  ret i64 7\n}"
 START = """
 import gc, os, sys, threading

@@ -6,6 +6,8 @@ import os
 import sys
 from contextlib import suppress
 from functools import cache
+from io import FileIO
+from operator import attrgetter
 
 import numpy as np
 import xxhash
@@ -20,12 +22,14 @@ _IMPORTED_LATE = "onnx", "onnx_weekly", "ml_dtypes", "llvmlite"  # They define o
 def _hash_sources() -> str:
     """By content, since copying an installation changes its files' times."""
     digest = xxhash.xxh3_128()
-    for parent, folders, names in os.walk(PACKAGE):
-        folders[:] = sorted(name for name in folders if name not in _UNINVOLVED)
-        for name in sorted(names):
-            if name.endswith((".py", ".pyc")):
-                with open(f"{parent}/{name}", "rb", buffering=0) as file:
-                    digest.update(name.encode() + file.readall())
+    pending = [PACKAGE]
+    while pending:
+        for entry in sorted(os.scandir(pending.pop()), key=attrgetter("name")):
+            if entry.name.endswith((".py", ".pyc")):
+                with FileIO(entry.path) as file:
+                    digest.update(entry.name.encode() + file.readall())
+            elif entry.is_dir() and entry.name not in _UNINVOLVED:
+                pending.append(entry.path)
     return digest.hexdigest()
 
 

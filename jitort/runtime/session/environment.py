@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from copy import copy
-from dataclasses import dataclass
 
 from jitort.ir.errors import InvalidArgument
 from jitort.runtime.execution.pool import Pool
@@ -18,7 +17,6 @@ from jitort.runtime.values.devices import OrtAllocatorType, OrtMemoryInfo, requi
 _AFFINITIES = "session.intra_op_thread_affinities"
 
 
-@dataclass
 class _Shared:
     pool: Pool | None = None
     arenas: Arenas | None = None

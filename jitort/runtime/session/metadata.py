@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.signature import Dimension, Signature, ValueInfo
@@ -38,8 +38,7 @@ class NodeArg:
         return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
 
 
-@dataclass(frozen=True)
-class ModelMetadata:
+class ModelMetadata(NamedTuple):
     producer_name: str
     graph_name: str
     graph_description: str

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 
 class OrtAllocatorType(IntEnum):
@@ -19,16 +19,20 @@ class OrtMemType(IntEnum):
     DEFAULT = 0
 
 
-@dataclass(frozen=True)
-class OrtMemoryInfo:
+class OrtMemoryInfo(NamedTuple):
     name: str = "Cpu"
     allocator_type: OrtAllocatorType = OrtAllocatorType.ORT_ARENA_ALLOCATOR
     device_id: int = 0
     mem_type: OrtMemType = OrtMemType.DEFAULT
 
 
-@dataclass(frozen=True)
 class OrtDevice:
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, OrtDevice)
+
+    def __hash__(self) -> int:
+        return 0
+
     @staticmethod
     def make(ort_device_name: str, device_id: int = 0, vendor_id: int = -1) -> OrtDevice:
         require_cpu(ort_device_name)

@@ -1,4 +1,4 @@
-"""Times a model over sizes and thread counts. `import jitort` loads this, so what it needs is imported on use."""
+"""Times a model over sizes and thread counts."""
 
 from __future__ import annotations
 
