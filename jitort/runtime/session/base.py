@@ -89,7 +89,7 @@ class Session:
         run_later(lambda: self.run(names, feed, run_options), callback, user_data)
 
     def io_binding(self) -> IOBinding:
-        return IOBinding(self._runner)
+        return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         iobinding._run(self._runner, run_options)

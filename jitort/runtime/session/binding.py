@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from jitort.ir.compiled.stage import Alias
 from jitort.ir.dtypes import STRING
 from jitort.ir.errors import Error, NeedsCopy
 from jitort.ir.packing import byte_count, is_packed
+from jitort.ir.signature import Signature
 from jitort.runtime.execution.executor import unshared
 from jitort.runtime.memory.addresses import address_of, bytes_at
 from jitort.runtime.options import RunOptions
@@ -19,10 +20,15 @@ from jitort.runtime.values.devices import require_cpu
 from jitort.runtime.values.ort_value import OrtValue, PackedTensor, element_type_of, wrap_output
 
 
+class _Session(Protocol):
+    _signature: Signature
+
+
 class IOBinding:
-    def __init__(self, runner: Runner) -> None:
-        self._input_names = {value.name for value in runner.signature.inputs + runner.signature.overridable}
-        self._output_types = {value.name: value.type for value in runner.signature.outputs}
+    def __init__(self, session: _Session) -> None:
+        signature = session._signature
+        self._input_names = {value.name for value in signature.inputs + signature.overridable}
+        self._output_types = {value.name: value.type for value in signature.outputs}
         self._inputs: dict[str, Any] = {}
         self._outputs: dict[str, OrtValue | None] = {}  # None until a run has allocated it
         self._must_copy = False

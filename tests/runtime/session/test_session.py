@@ -329,6 +329,16 @@ def test_binding_by_address(engine):
 
 
 @on_both
+def test_binding_made_from_a_session(engine):
+    one = session(PRODUCT, engine)
+    binding = engine.IOBinding(one)
+    binding.bind_cpu_input("x", X)
+    binding.bind_output("y")
+    one.run_with_iobinding(binding)
+    assert_same(binding.copy_outputs_to_cpu(), [X @ W])
+
+
+@on_both
 def test_binding_keeps_what_it_allocates(engine):
     one, x = session(ADD, engine), X.copy()
     binding = one.io_binding()
