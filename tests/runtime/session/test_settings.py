@@ -74,5 +74,5 @@ def test_a_user_without_a_home(tmp_path, monkeypatch, capsys, folder):
 def test_a_tilde_is_the_home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
-    configured(NEGATION, {"jitort.cache_dir": "~/cache"})
+    configured(NEGATION, {"jitort.cache_dir": "~/cache"}).run(None, {"x": np.float32([1])})
     assert os.listdir() == ["cache"]
