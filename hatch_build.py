@@ -1,4 +1,4 @@
-"""Compiles the driver for each platform when the package is built, so that no first run has to."""
+"""Compiles the driver for each platform and the routines for each target when the package is built."""
 
 import shutil
 import sys
@@ -16,16 +16,19 @@ PLATFORMS = (
 )
 
 
-class BuildDrivers(BuildHookInterface):
+class Prebuild(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         sys.path.insert(0, self.root)
         from jitort.codegen.driver.build import build_driver
-        from jitort.runtime.cache.prebuilt import path_of_driver
+        from jitort.codegen.kernels import build_routines
+        from jitort.ir.target import TARGETS
+        from jitort.runtime.cache.prebuilt import FOLDER, path_of
         from jitort.runtime.cache.records import encode
 
-        folder = Path(path_of_driver("", "")).parent
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
+        shutil.rmtree(FOLDER, ignore_errors=True)
+        Path(FOLDER).mkdir()
         for architecture, system, in_triples in PLATFORMS:
-            Path(path_of_driver(architecture, system)).write_bytes(encode(build_driver(architecture, in_triples)))
+            Path(path_of(f"driver-{architecture}-{system}")).write_bytes(encode(build_driver(architecture, in_triples)))
+        for name, target in TARGETS.items():
+            Path(path_of(f"routines-{name}")).write_bytes(encode(build_routines(target)))
         build_data["artifacts"].append("/jitort/prebuilt")

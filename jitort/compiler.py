@@ -85,11 +85,13 @@ class Compiler:
         replacements: Mapping[str, np.ndarray] | None = None,
         observer: Observer | None = None,
         workers: Workers | None = None,
+        routines: Mapping[str, bytes] | None = None,
     ) -> None:
-        """Without workers, LLVM runs in this process."""
+        """Without workers, LLVM runs in this process. `routines` are those that have been built beforehand."""
         self.workers = workers or Workers()
         self.settings, self.target = settings, TARGETS[settings.target]
         self.observer = observer or (_Dump(folder) if (folder := os.environ.get("JITORT_DUMP")) else Observer())
+        self.routines = {} if isinstance(self.observer, _Dump) else routines or {}  # A dump shows them too.
         is_supported = partial(supported, custom={each.operator for each in settings.custom})
         self.model = read_model(source, is_supported, replacements=replacements or {})
         self.signature = self.model.signature
@@ -106,7 +108,7 @@ class Compiler:
         flow = swap_copies(flow)  # Last, as the passes above know only launches and loops.
         with progress:
             progress.total = sum(1 for _ in launches_in(flow.steps))
-            kernels = KernelCompiler(self.target, store, self.observer.listing, self.workers, progress)
+            kernels = KernelCompiler(self.target, store, self.routines, self.observer.listing, self.workers, progress)
             script = write_script(lowered.interface, flow, kernels, lowered.guards.hint)
         self.observer.compiled(Compilation(entry, lowered, flow, contents, script))
         return script.stage

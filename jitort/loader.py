@@ -19,7 +19,7 @@ from jitort.ir.signature import Signature
 from jitort.runtime.cache.configuration import CACHE_WEIGHTS, NO_FOLDER, cache_folder, may_compile, stores_any_weights
 from jitort.runtime.cache.disk import DiskStore
 from jitort.runtime.cache.keys import key_of
-from jitort.runtime.cache.prebuilt import prebuilt_driver
+from jitort.runtime.cache.prebuilt import prebuilt_driver, prebuilt_routines
 from jitort.runtime.cache.sources import CachedFiles
 from jitort.runtime.execution.store import MemoryStore
 from jitort.runtime.memory.prepacked import PrepackedWeightsContainer
@@ -130,7 +130,8 @@ class Loader:
         from jitort.runtime.system.processes import start_helper
 
         workers = module.Workers(start_helper, min(default_threads(), _MOST_WORKERS))
-        return module.Compiler(self.files, self._settings, self._replacements, workers=workers)
+        routines = prebuilt_routines(self._settings.target)
+        return module.Compiler(self.files, self._settings, self._replacements, workers=workers, routines=routines)
 
     def _check_may_compile(self, missing: str) -> None:
         if self._may_compile:

@@ -39,6 +39,7 @@ COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 #   flip           the uint8 that is 128 more than an int8, or the int8 that is 128 less than a uint8
 #   from_half      the float16 with these bits, only for targets that have an instruction for it
 #   dot_pairs, dot_quads, dot_bytes, settle   products of the small integers within words: see `codegen.dots`
+#   opaque         `args[0]`, of which LLVM may assume nothing
 #   libm           the C library's function `subject`
 #   call           the native function at the address `args[0]`, given the other arguments
 

@@ -6,7 +6,7 @@ runs its body with the other lanes masked off.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -14,7 +14,7 @@ from typing import TypeAlias
 from jitort.ir import sizes
 from jitort.ir.dtypes import INT64, DType
 from jitort.ir.expr import Expr, Rewriter, Scalar, as_expr, node, walk
-from jitort.ir.sizes import Shape, Size, Var
+from jitort.ir.sizes import Shape, Size, Symbol, Var
 
 
 @dataclass(eq=False)
@@ -65,6 +65,13 @@ class Prefetch:
 
 
 @dataclass(frozen=True, eq=False)
+class Call:
+    routine: str
+    arguments: tuple[Expr, ...]  # int64: numbers and addresses
+    written: Buffer
+
+
+@dataclass(frozen=True, eq=False)
 class For:
     var: Var
     count: Size  # at most `var.extent`
@@ -84,7 +91,7 @@ class If:
     otherwise: Block = field(default_factory=list)
 
 
-Statement: TypeAlias = Store | Assign | Prefetch | For | While | If
+Statement: TypeAlias = Store | Assign | Prefetch | Call | For | While | If
 Block: TypeAlias = list[Statement]
 
 
@@ -95,6 +102,14 @@ class Kernel:
     task: Var
     body: Block
     work: Size  # about how many scalar operations all tasks take together
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """Code that kernels share."""
+
+    parameters: tuple[Buffer | Symbol, ...]
+    body: Block
 
 
 def statements(block: Block) -> Iterator[Statement]:
@@ -114,6 +129,8 @@ def operands(statement: Statement) -> tuple[Expr, ...]:
             return (statement.value,)
         case Prefetch():
             return (statement.address,)
+        case Call():
+            return statement.arguments
         case For():
             return (as_expr(statement.count),)
     return (statement.condition,)
@@ -132,6 +149,8 @@ def rewrite_block(block: Block, rewrite: Rewriter) -> Block:
                 return Assign(statement.register, rewrite(statement.value))
             case Prefetch():
                 return Prefetch(rewrite(statement.address))
+            case Call():
+                return Call(statement.routine, tuple(map(rewrite, statement.arguments)), statement.written)
             case For():
                 return For(statement.var, rewrite.size(statement.count), rewrite_block(statement.body, rewrite))
             case While():
@@ -214,3 +233,6 @@ class Builder:
 
     def prefetch(self, address: Expr) -> None:
         self.block.append(Prefetch(address))
+
+    def call(self, routine: str, arguments: Iterable[Expr], written: Buffer) -> None:
+        self.block.append(Call(routine, tuple(arguments), written))

@@ -14,7 +14,7 @@ from jitort.ir import loops, sizes
 from jitort.ir.calling.pauses import work_between_pauses
 from jitort.ir.expr import Expr, KernelError
 from jitort.ir.fused import Epilogue, Fused
-from jitort.ir.loops import Assign, Block, Buffer, For, If, Kernel, Prefetch, Register, Store, While
+from jitort.ir.loops import Assign, Block, Buffer, Call, For, If, Kernel, Prefetch, Register, Store, While
 from jitort.ir.sizes import Atom, Data, Lane, Size, Symbol, Symbolic, Var
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "lt": "<", "le": "<=", "eq": "=="}
@@ -83,6 +83,8 @@ class Printer:
                     self._line(f"{self._name(statement.register)} = {texts[0]}")
                 case Prefetch():
                     self._line(f"prefetch {texts[0]}")
+                case Call():
+                    self._line(f"{statement.routine}({', '.join(texts)})")
                 case For():
                     bound = self._bind(statement.var)
                     self._line(f"for {bound}{'' if statement.count == statement.var.extent else ', ' + texts[0]}:")

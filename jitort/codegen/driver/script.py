@@ -221,7 +221,7 @@ class _Writer:
         key, compiled = self.kernels.request(launch.shared, printed)
         numbers = [self.places[atom] if isinstance(atom, Var) else a.size(atom) for atom in printed.parameters]
         fixed = [a.constant(0) if isinstance(atom, Var) else n for atom, n in zip(printed.parameters, numbers)]
-        tasks, work, scratch = (a.formula(formula, [*fixed, a.threads()]) for formula in compiled[1:])
+        tasks, work, scratch = (a.formula(formula, [*fixed, a.threads()]) for formula in compiled[1:4])
         self.scratch_needs.append(scratch)
         addresses = [self.address_within(buffer, launch.offsets.get(buffer, 0)) for buffer in printed.buffers]
         function, arguments = a.constant(_SYMBOL_OF_KERNEL.format(key)), [*addresses, *numbers, a.threads()]

@@ -40,7 +40,7 @@ class Workers:
 def module_text(functions: Iterable[str], declarations: Iterable[str], target: Target) -> str:
     bits = 8 * target.vector_bytes
     widths = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
-    attributes = f'attributes #0 = {{ nounwind null_pointer_is_valid {widths} "tune-cpu"="{target.cpu}" }}'
+    attributes = f'attributes #0 = {{ nounwind noredzone null_pointer_is_valid {widths} "tune-cpu"="{target.cpu}" }}'
     return "\n\n".join([*functions, "\n".join(declarations), attributes]) + "\n"
 
 

@@ -21,7 +21,7 @@ from jitort.codegen.llvm.ssa import (
 from jitort.ir import loops, maths, sizes
 from jitort.ir.dtypes import BOOL, FLOAT32, DType
 from jitort.ir.expr import Expr, KernelError, node, walk
-from jitort.ir.loops import Assign, Block, Buffer, For, If, Prefetch, Statement, Store, While
+from jitort.ir.loops import Assign, Block, Buffer, Call, For, If, Prefetch, Statement, Store, While
 from jitort.ir.sizes import Atom, Compound, Data, Lane, Size
 from jitort.ir.target import Target
 
@@ -30,6 +30,11 @@ _GUARDED = frozenset({"load", "check", "call", "libm"})  # must not, or had bett
 
 def lane_of(free: Collection[Atom]) -> Lane | None:
     return next((atom for atom in free if isinstance(atom, Lane)), None)
+
+
+def routine_type(target: Target) -> str:
+    """Routines are called alike on all systems, so that one build serves them all."""
+    return "x86_64_sysvcc i64" if target.architecture == "x86_64" else "i64"
 
 
 class Emitter:
@@ -65,6 +70,10 @@ class Emitter:
                 hints = [literal(number, "i32") for number in (0, 2, 1)]  # to read, into L2, data
                 address = self.f.convert("inttoptr", self.expr(statement.address), "ptr")
                 self.f.write(self.f.call_text("llvm.prefetch.p0", "void", [address, *hints]))
+            case Call():
+                assert self.target and self.mask is None
+                arguments = [*map(self.expr, statement.arguments)]
+                self.f.write(self.f.call_text(statement.routine, routine_type(self.target), arguments))
             case For():
                 self.count(statement.var, literal(0), self.size(statement.count), statement.body)
             case While():
@@ -172,6 +181,8 @@ class Emitter:
                 return dots.OPERATIONS[op](f, self.target, *args)
             case "check":
                 return self.check(args[0], args[1], expr.subject)
+            case "opaque":
+                return f.effect(f"freeze {args[0]}", element, args[0].lanes)
             case "shuffle":
                 return f.shuffle(args[0], expr.subject, args[1])
             case "across":

@@ -181,9 +181,9 @@ class Function:
         self.write(f"br {test}, label %{self.label}, label %{stop}")
         self.scopes[-1].lines += [f"{stop}:", f"ret i64 {status}", f"{self.label}:"]
 
-    def finish(self, name: str, parameters: Sequence[Value], result: Value) -> str:
+    def finish(self, name: str, parameters: Sequence[Value], result: Value, kind: str = "i64") -> str:
         lines = [line if line.endswith(":") else f"  {line}" for line in (*self.scopes[0].lines, f"ret {result}")]
-        return "\n".join([f"define i64 @{name}({', '.join(map(str, parameters))}) #0 {{", "entry:", *lines, "}"])
+        return "\n".join([f"define {kind} @{name}({', '.join(map(str, parameters))}) #0 {{", "entry:", *lines, "}"])
 
     def _new_label(self) -> str:
         return f"b{next(self._numbers)}"

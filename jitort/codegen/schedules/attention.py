@@ -17,13 +17,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import partial
 
-from jitort.codegen.schedules.tasks import THREADS, Values, named, vector_steps
+from jitort.codegen.schedules.routines import Left, Panels, along_depth, multiply_tile
+from jitort.codegen.schedules.tasks import THREADS, Values, named, part, vector_steps
 from jitort.codegen.schedules.tiles import Tile, finish
 from jitort.codegen.schedules.transposes import Matrix, transpose
 from jitort.ir import sizes
-from jitort.ir.dtypes import FLOAT32
+from jitort.ir.dtypes import FLOAT32, INT64
 from jitort.ir.expr import Expr, Rewriter, across, apply, as_index, exp, fma, where
 from jitort.ir.fused import Attention, extents
 from jitort.ir.loops import Buffer, Builder, Kernel
@@ -32,6 +32,8 @@ from jitort.ir.target import CACHE_LINE, Target
 
 _KEYS = 96  # in a block; a multiple of every tile's height, and its scores fill a fifth of L1
 _MOST_QUERIES = 128  # in a task: each block of keys and values is fetched once for them all
+
+_Span = tuple[Var, Size, Size]  # a variable, its first value, and how many it takes
 
 
 def schedule_attention(attention: Attention, target: Target) -> Kernel:
@@ -59,6 +61,7 @@ class _Schedule:
         self.lanes, self.features = self.tile.lanes, a.column.extent
         self.padded = ceil_div(greatest(a.depth.extent, self.features), self.lanes) * self.lanes  # one query's length
         self.untransposed = _scratch(self.width * self.padded)
+        self.table = Buffer(INT64, 1 + self.tile.rows, scratch=True)  # for the routine: one tap, and then the rows
 
     def kernel(self) -> Kernel:
         a, b = self.a, self.b
@@ -137,14 +140,31 @@ class _Schedule:
                 self.finish(row | {a.column: e}, self.by_query(j, e), total)
 
     def multiply_keys(self, scores: Buffer, queries: Buffer, panel: Size, start: Size, keys: Size) -> None:
-        a, b, tile = self.a, self.b, self.tile
-        for n in b.loop(ceil_div(keys, tile.rows), "tile"):
-            rows = [n * tile.rows + offset for offset in range(tile.rows)]
-            lefts = [Rewriter(self.batch | {a.key: start + least(row, keys - 1)})(a.keys) for row in rows]
-            sums, steps = tile.sums(tile.rows), ({a.depth: d} for d in tile.unrolled(a.depth.extent))
-            tile.accumulate(sums, lefts, partial(self.in_panel(queries, panel), a.depth), steps)
-            for total, row, j in tile.each(sums, rows):
-                b.store(scores[row * self.width + j], total.value)
+        a, right = self.a, self.in_panel(queries, panel)(0, 0)
+        for row in self.b.loop(ceil_div(keys, self.tile.rows), "tile"):
+            first = row * self.tile.rows
+            rows = least(keys - first, self.tile.rows)
+            self.multiply(
+                a.keys, (a.key, start + first, rows), (a.depth, 0, a.depth.extent), right, scores[first * self.width]
+            )
+
+    def multiply(self, operand: Expr, rows: _Span, depth: _Span, right: Expr, sums: Expr) -> None:
+        """One tile. If tables cannot describe the operand, its rows are copied."""
+        b, (row, first_row, row_count), (along, first, count) = self.b, rows, depth
+        index, step = along_depth(operand, (row,), (along,))
+        buffer = operand.subject if index is not None else _scratch(self.tile.rows * greatest(self.padded, _KEYS))
+        for n in b.loop(row_count, "row"):
+            at = self.batch | {row: first_row + n}
+            if index is None:
+                start, step = n * count, 1
+                for k in b.loop(count, "k"):
+                    b.store(buffer[start + k], Rewriter(at | {along: first + k})(operand))
+            else:
+                start = sizes.substitute(operand.indices[0], at | {along: first})
+            b.store(self.table[n + 1], start * FLOAT32.itemsize)
+        b.store(self.table[0], 0)
+        left = Left(buffer[0], self.table[1], row_count, self.table[0], 1, count, step * FLOAT32.itemsize)
+        multiply_tile(self.tile, left, Panels(right, 1, 0), sums, self.width)
 
     def exponentiate(
         self, scores: Buffer, maxima: Buffer, totals: Buffer, first: Size, panel: Size, start: Size, keys: Size
@@ -201,16 +221,14 @@ class _Schedule:
         self, outputs: Buffer, weights: Buffer, factors: list[Expr], panel: Size, start: Size, keys: Size
     ) -> None:
         a, b, tile = self.a, self.b, self.tile
-        key = Var(_KEYS)
+        sums = _scratch(tile.rows * self.width)
         for n in b.loop(ceil_div(self.features, tile.rows), "tile"):
-            for offsets in tile.shapes(n * tile.rows, self.features):
-                rows, sums = [n * tile.rows + offset for offset in offsets], tile.sums(len(offsets))
-                lefts = [Rewriter(self.batch | {a.key: start + key, a.column: row})(a.values) for row in rows]
-                steps = ({key: k} for k in tile.unrolled(keys))
-                tile.accumulate(sums, lefts, lambda j: weights[key * self.width + j], steps)
-                for total, row, j in tile.each(sums, rows):
-                    place = self.in_panel(outputs, panel)(row, j)
-                    b.store(place, fma(place, factors[tile.columns.index(j)], total.value))
+            first, rows = n * tile.rows, part(self.features, tile.rows, n)
+            self.multiply(a.values, (a.column, first, rows), (a.key, start, keys), weights[0], sums[0])
+            for row in b.loop(rows, "row"):
+                for j, factor in zip(tile.columns, factors):
+                    place = self.in_panel(outputs, panel)(first + row, j)
+                    b.store(place, fma(place, factor, sums[row * self.width + j]))
 
     def one_query(self, row: Values) -> None:
         a, b, lanes = self.a, self.b, self.lanes

@@ -3,7 +3,7 @@
     for each task: a block of rows and a block of panels
       for each block of the depth          the right operand's block stays in L2, while the next one is prefetched
         for each tile of rows
-          for each panel
+          for each panel                     a shared routine
             for k: the tile's sums, in registers, += a column of the left * a row of the panel
           after the last block of the depth: the epilogue, along the tile's rows
 
@@ -13,12 +13,13 @@ operand is not packed: its elements are broadcast from where they lie, whatever 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
+from jitort.codegen.schedules import routines
+from jitort.codegen.schedules.routines import Later, Left, Panels
 from jitort.codegen.schedules.tasks import THREADS, Values, even_blocks, merge_loops, named, part, vector_steps
-from jitort.codegen.schedules.tiles import UNROLL, Prefetch, Sums, Tile, finish
+from jitort.codegen.schedules.tiles import UNROLL, Tile, finish
 from jitort.ir import sizes
-from jitort.ir.expr import Expr, Rewriter, apply, as_index, const, walk, when, where
+from jitort.ir.dtypes import INT64
+from jitort.ir.expr import Expr, Rewriter, as_index, walk, where
 from jitort.ir.fused import Contraction, extents
 from jitort.ir.loops import Buffer, Builder, Kernel
 from jitort.ir.sizes import Shape, Size, Var, ceil_div, greatest, least
@@ -26,7 +27,6 @@ from jitort.ir.target import Target
 
 _MOST_TILES = 48  # in a block of rows
 _LEAST_COLUMNS = 64  # of a block
-_RUN = 32  # terms that a single row sums before it adds them to its total
 
 
 def schedule_contraction(contraction: Contraction, target: Target) -> Kernel:
@@ -46,7 +46,6 @@ class Schedule:
         self.depth_blocks = greatest(ceil_div(self.depth[0].extent, self.depth_step), 1)
         self.piece = self.depth_step * self.inner * self.width  # elements of one panel in one block
 
-        self.unroll = self.tile.unroll
         is_streamed = ceil_div(c.right.panel.extent, block_panels) * self.depth_blocks != 1
         may_be_alone = self.row_count == 1 or (is_streamed and len(c.rows) < 3 and not isinstance(self.row_count, int))
         self.streams = 1
@@ -63,7 +62,15 @@ class Schedule:
         self.row_blocks = ceil_div(tiles, self.tiles)
 
         kept_rows = self.tile.rows * (1 if self.depth_blocks == 1 else self.tiles)
-        self.sums = Buffer(c.epilogue.total.dtype, kept_rows * self.most_panels * self.width, scratch=True)
+        self.row_stride = self.most_panels * self.width
+        self.sums = Buffer(c.epilogue.total.dtype, kept_rows * self.row_stride, scratch=True)
+
+        # The routines find the left operand by tables. If tables cannot describe it, each tile's rows are copied.
+        *most_taps, self.most_count = self.depth_step, *extents(self.depth[1:])
+        self.starts, self.offsets = (Buffer(INT64, n, scratch=True) for n in (self.tile.rows, sizes.product(most_taps)))
+        self.along_depth, self.step = routines.along_depth(self.left, c.rows, self.depth)
+        self.copy = Buffer(self.left.dtype, self.tile.rows * self.depth_step * self.inner, scratch=True)
+        self.left_bytes = (self.copy if self.along_depth is None else self.left.subject).dtype.itemsize
 
     def new_tile(self, target: Target) -> Tile:
         return Tile(self.b, target, self.width, self.c.epilogue.total.dtype)
@@ -83,7 +90,7 @@ class Schedule:
         return step, even_blocks(self.c.right.panel.extent, panels)
 
     def most_streams(self, target: Target) -> int:
-        return min((target.registers - 4) // len(self.tile.columns), 6)
+        return routines.most_streams(self.tile, target)
 
     def kernel(self) -> Kernel:
         c, b, height = self.c, self.b, self.tile.rows
@@ -103,76 +110,74 @@ class Schedule:
     def pass_over(self, block: Size) -> None:
         """All the task's rows and panels, for one block of the depth."""
         b, height = self.b, self.tile.rows
+        self.prepare(block)
         for tile in b.loop(self.tile_count, "tile"):
             row, kept = self.first_row + tile * height, 0 if self.depth_blocks == 1 else tile * height
-            alone = self.streams > 1 and self.row_count < 2
-            if alone is not False:
-                with b.branch(alone):
-                    self.multiply_one_row(block)
-            if alone is not True:
-                with b.branch(alone is False or self.row_count >= 2):
-                    self.multiply_tile(row, kept, block, tile)
+            self.multiply_tile(row, kept, block, tile)
             with b.branch(block >= self.depth_blocks - 1):
                 self.epilogue(row, kept)
 
+    def prepare(self, block: Size) -> None:
+        *outer, _ = self.depth_of(block)
+        for index in self.b.loops(tuple(outer)):
+            tap = sizes.flatten(index, tuple(outer))
+            at = self.batch | self.depth_at(block, (*index, 0))
+            offset = tap * self.most_count if self.along_depth is None else sizes.substitute(self.along_depth, at)
+            self.b.store(self.offsets[tap], offset * self.left_bytes)
+
     def multiply_tile(self, row: Size, kept: Size, block: Size, tile: Size) -> None:
-        for offsets in self.tile.shapes(row, self.row_count):
-            rows = [self.row(row + offset) for offset in offsets]
-            is_usual = offsets == list(range(self.tile.rows)) or self.row_count == len(offsets)
-            self.tile.unroll = self.unroll if is_usual else 1  # The ragged tile is not worth the time to compile.
-            self.multiply_rows(rows, [kept + offset for offset in offsets], block, tile)
+        b, left, sums = self.b, self.rows_at(row, block), self.sum_at(kept, 0)
+        alone = self.streams > 1 and self.row_count < 2
+        if alone is not False:
+            with b.branch(alone):
+                routines.multiply_row(self.tile, self.streams, left, self.panels_at(block), sums, block)
+        if alone is not True:
+            with b.branch(alone is False or self.row_count >= 2):
+                self.multiply(left, sums, block, self.later(block, tile))
 
-    def multiply_rows(self, rows: list[Values], kept: list[Size], block: Size, tile: Size) -> None:
-        for panel in self.b.loop(self.panel_count, "panel"):
-            self.multiply(rows, kept, panel, block, tile)
+    def multiply(self, left: Left, sums: Expr, block: Size, later: Later | None) -> None:
+        routines.multiply_tile(self.tile, left, self.panels_at(block), sums, self.row_stride, block, later)
 
-    def multiply_one_row(self, block: Size) -> None:
-        """Several panels side by side: memory delivers several streams much faster than one.
+    def rows_at(self, first: Size, block: Size) -> Left:
+        b, (*outer, count), rows = self.b, self.depth_of(block), self.rows_from(first)
+        for n in b.loop(rows, "row"):
+            if self.along_depth is None:
+                self.copy_row(start := n * self.offsets.length * self.most_count, self.row(first + n), block)
+            else:
+                start = sizes.substitute(self.left.indices[0] - self.along_depth, self.row(first + n))
+            b.store(self.starts[n], start * self.left_bytes)
+        buffer, step = self.left.subject, self.step
+        if self.along_depth is None:
+            buffer, step = self.copy, 1
+        return Left(
+            buffer[0], self.starts[0], rows, self.offsets[0], sizes.product(outer), count, step * self.left_bytes
+        )
 
-        The arithmetic waits for memory, so it can afford to sum in short runs, which round far less than one long one.
-        """
-        b, tile, first, left = self.b, self.tile, self.depth[0], Rewriter(self.row(0))(self.left)
+    def copy_row(self, start: Size, row: Values, block: Size) -> None:
         *outer, count = self.depth_of(block)
-        for step in b.loop(ceil_div(self.panel_count, self.streams), "panel"):
-            panels = [named(b, least(step * self.streams + n, self.panel_count - 1)) for n in range(self.streams)]
-            columns = [(panel, j) for panel in panels for j in tile.columns]
-            places = [self.sum_at(0, panel * self.width + j) for panel, j in columns]
-            totals = [b.register(when(block > 0, place, 0), tile.lanes) for place in places]
-            rights = [Rewriter(self.place(panel, j))(self.right) for panel, j in columns]
-            for *index, run in b.loops((*outer, ceil_div(count, _RUN))):
-                sums = [b.register(const(0, total.dtype), tile.lanes) for total in totals]
-                for k in b.loop(part(count, _RUN, run), "k"):
-                    values = dict(zip(self.depth, (*index, run * _RUN + k)))
-                    at = Rewriter(values | {first: values[first] + block * self.depth_step})
-                    for running, right in zip(sums, rights):
-                        b.assign(running, apply(tile.multiply_add, at(right), at(left), running.value))
-                for total, running in zip(totals, sums):
-                    b.assign(total, total.value + running.value)
-            for total, place in zip(totals, places):
-                b.store(place, total.value)
+        for *index, k in self.b.loops((*outer, count)):
+            place = self.copy[start + sizes.flatten(index, tuple(outer)) * self.most_count + k]
+            self.b.store(place, Rewriter(row | self.depth_at(block, (*index, k)))(self.left))
+
+    def rows_from(self, first: Size) -> Size:
+        height = self.tile.rows
+        return height if self.row_count % height == 0 else least(self.row_count - first, height)
+
+    def panels_at(self, block: Size) -> Panels:
+        first = Rewriter(self.place(0, 0) | self.depth_at(block, (0,) * len(self.depth)))(self.right)
+        return Panels(first, self.panel_count, self.panel_stride(self.right))
+
+    def panel_stride(self, packed: Expr) -> Size:
+        return sizes.stride(packed.indices[0], self.c.right.panel) or 0
 
     def row(self, position: Size) -> Values:
         return self.batch | dict(zip(self.c.rows, sizes.unflatten(position, extents(self.c.rows))))
 
     def sum_at(self, row: Size, column: Size) -> Expr:
-        return self.sums[row * self.most_panels * self.width + column]
+        return self.sums[row * self.row_stride + column]
 
     def place(self, panel: Size, column: Size) -> Values:
         return self.batch | {self.c.right.panel: self.first_panel + panel, self.c.right.offset: column}
-
-    def multiply(self, rows: list[Values], kept: list[Size], panel: Size, block: Size, tile: Size) -> None:
-        b, sums, lefts = self.b, self.tile.sums(len(rows)), [Rewriter(row)(self.left) for row in rows]
-        places = {total: self.sum_at(row, panel * self.width + j) for total, row, j in self.tile.each(sums, kept)}
-        with b.branch(block > 0):
-            for total, place in places.items():
-                b.assign(total, place)
-        self.accumulate(sums, lefts, panel, block, self.prefetcher(panel, block, tile))
-        for total, place in places.items():
-            b.store(place, total.value)
-
-    def accumulate(self, sums: Sums, lefts: list[Expr], panel: Size, block: Size, prefetch: Prefetch | None) -> None:
-        steps = self.depth_steps(block, prefetch)
-        self.tile.accumulate(sums, lefts, lambda column: Rewriter(self.place(panel, column))(self.right), steps)
 
     def depth_of(self, block: Size) -> Shape:
         """The extents of the depth's loops within the block. An empty depth has a block too, for its epilogue."""
@@ -180,34 +185,27 @@ class Schedule:
         steps = part(extent, self.depth_step, block)
         return least(steps, extent) if isinstance(steps, int) else steps, *extents(self.depth[1:])
 
-    def depth_steps(self, block: Size, prefetch: Prefetch | None) -> Iterator[Values]:
-        first = self.depth[0]
-        *outer, count = self.depth_of(block)
-        if not outer and first.extent % UNROLL == 0 == self.depth_step % UNROLL:
-            count = count // UNROLL * UNROLL  # Known to leave no tail.
-        for index in self.b.loops(tuple(outer)):
-            done = sizes.flatten((*index, 0), (*outer, count))
-            for k in self.tile.unrolled(count, prefetch, done):
-                values = dict(zip(self.depth, (*index, k)))
-                yield values | {first: values[first] + block * self.depth_step}
+    def depth_at(self, block: Size, index: Shape) -> Values:
+        return dict(zip(self.depth, (index[0] + block * self.depth_step, *index[1:])))
 
-    def prefetcher(self, panel: Size, block: Size, tile: Size) -> Prefetch | None:
-        """Prefetches the corresponding panel of the next block."""
+    def later(self, block: Size, tile: Size) -> Later | None:
+        """The corresponding panels of the next block. All tiles of rows share their prefetching evenly."""
         packed = self.packed
         if self.column_blocks * self.depth_blocks == 1 or packed is None or not isinstance(packed.subject.length, int):
             return None
         ahead = self.panels * self.depth[0].extent * self.inner * self.width
         if self.depth_blocks != 1:
             ahead = as_index(where(block < self.depth_blocks - 1, (block + 1) * self.piece, ahead))
-        start = Rewriter(self.place(panel, 0) | dict.fromkeys(self.depth, 0))(packed).indices[0] + ahead
-        return self.tile.prefetcher(packed.subject, start, self.depth_step * self.inner, tile, self.tile_count)
+        start = sizes.substitute(packed.indices[0], self.place(0, 0) | dict.fromkeys(self.depth, 0)) + ahead
+        stride, depth = self.panel_stride(packed), self.depth_step * self.inner
+        return Later(packed.subject[start], stride, depth, tile, self.tile_count)
 
     def epilogue(self, first_row: Size, kept: Size) -> None:
-        c, b, height = self.c, self.b, self.tile.rows
+        c, b = self.c, self.b
         first_column, count = self.first_panel * self.width, self.panel_count * self.width
         if c.column.extent % self.width != 0:
             count = least(c.column.extent - first_column, count)
-        for offset in b.loop(height if self.row_count % height == 0 else least(self.row_count - first_row, height)):
+        for offset in b.loop(self.rows_from(first_row)):
             row = self.row(first_row + offset)
             for column, _ in vector_steps(b, count, self.tile.wide, self.tile.lanes):
                 finish(b, c.epilogue, row | {c.column: first_column + column}, self.sum_at(kept + offset, column))

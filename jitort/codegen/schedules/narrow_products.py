@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
+from jitort.codegen.schedules import routines
 from jitort.codegen.schedules.contraction import Schedule
+from jitort.codegen.schedules.routines import Later, Left
 from jitort.codegen.schedules.tasks import Values, even_blocks, vector_steps
-from jitort.codegen.schedules.tiles import Prefetch, Sums, Tile, integer_tile
+from jitort.codegen.schedules.tiles import UNROLL, Tile
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32, INT32
-from jitort.ir.expr import Expr, Rewriter, across, apply, const, fma, walk, where
+from jitort.ir.expr import Expr, Rewriter, across, apply, as_index, const, fma, walk, when, where
 from jitort.ir.fused import ByteContraction, Contraction, PairContraction, QuadContraction, WideningContraction
-from jitort.ir.loops import Buffer, Kernel
+from jitort.ir.loops import Buffer, Kernel, loaded_as
 from jitort.ir.sizes import Size
 from jitort.ir.target import CACHE_LINE, Target
 
@@ -36,12 +40,12 @@ def schedule_bytes(contraction: ByteContraction, target: Target) -> Kernel:
 
 class _Pairs(Schedule):
     def new_tile(self, target: Target) -> Tile:
-        return integer_tile(self.b, target, self.width, "dot_pairs")
+        return Tile(self.b, target, self.width, INT32, "dot_pairs")
 
 
 class _Quads(Schedule):
     def new_tile(self, target: Target) -> Tile:
-        return integer_tile(self.b, target, self.width, "dot_quads")
+        return Tile(self.b, target, self.width, INT32, "dot_quads")
 
 
 class _WaryQuads(_Quads):
@@ -53,26 +57,20 @@ class _WaryQuads(_Quads):
     def most_streams(self, target: Target) -> int:
         return 1  # The path for one row does not look at its bytes.
 
-    def multiply_rows(self, rows: list[Values], kept: list[Size], block: Size, tile: Size) -> None:
-        b, lanes, first = self.b, self.tile.lanes, self.depth[0]
-        *outer, count = self.depth_of(block)
+    def multiply(self, left: Left, sums: Expr, block: Size, later: Later | None) -> None:
+        b, lanes, right = self.b, self.tile.lanes, self.panels_at(block)
         pairs = b.register(const(0, INT32), lanes)
-        for index in b.loops(tuple(outer)):
-            for k, _ in vector_steps(b, count, lanes, lanes):
-                values = dict(zip(self.depth, (*index, k)))
-                values[first] += block * self.depth_step
-                for word in [Rewriter(row | values)(self.left) for row in rows]:
-                    b.assign(pairs, pairs.value | (word & _EVEN_BYTES) + (word >> 8 & _EVEN_BYTES))
-        self.is_safe = b.let((across("or", pairs.value) & ~_EVEN_BYTES).eq(0))
-        super().multiply_rows(rows, kept, block, tile)
-
-    def accumulate(self, sums: Sums, lefts: list[Expr], panel: Size, block: Size, prefetch: Prefetch | None) -> None:
-        with self.b.branch(self.is_safe):
-            super().accumulate(sums, lefts, panel, block, prefetch)
-        with self.b.otherwise():
-            for half in self.b.loop(2, "half"):
-                chosen = where(half < 1, const(_EVEN_BYTES, INT32), ~_EVEN_BYTES)
-                super().accumulate(sums, [left & chosen for left in lefts], panel, block, None)
+        for row, tap in b.loops((left.rows, left.taps)):
+            start = as_index(self.starts[row] + self.offsets[tap]) // self.left_bytes
+            for k, _ in vector_steps(b, left.length, lanes, lanes):
+                word = loaded_as(INT32, left.first.subject[start + k * (left.step // self.left_bytes)])
+                b.assign(pairs, pairs.value | (word & _EVEN_BYTES) + (word >> 8 & _EVEN_BYTES))
+        with b.branch((across("or", pairs.value) & ~_EVEN_BYTES).eq(0)):
+            super().multiply(left, sums, block, later)
+        with b.otherwise():
+            for half in b.loop(2, "half"):
+                mask = where(half < 1, const(_EVEN_BYTES, INT32), ~_EVEN_BYTES)
+                routines.multiply_tile(self.tile, left, right, sums, self.row_stride, block + half, None, mask)
 
 
 class _Widening(Schedule):
@@ -91,10 +89,9 @@ class _Widening(Schedule):
                 super().pass_over(block)
         if is_many is not True:
             with b.branch(self.row_count <= _FEW_ROWS):
-                self.right = self.narrow
                 for row in b.loop(self.row_count, "row"):
                     for panel in b.loop(self.panel_count, "panel"):
-                        self.multiply([self.row(row)], [row], panel, block, 0)
+                        self.multiply_narrow(row, panel, block)
                 with b.branch(block >= self.depth_blocks - 1):
                     self.epilogue(0, 0)
 
@@ -105,10 +102,36 @@ class _Widening(Schedule):
         index = (self.c.right.panel - self.first_panel, first - block * self.depth_step, *inner, self.c.right.offset)
         self.right = self.widened[sizes.flatten(index, shape)]
         for panel in self.b.loop(self.panel_count, "panel"):
-            for values in self.depth_steps(block, None):
+            for values in self.depth_steps(block):
                 for column in self.tile.columns:
                     at = Rewriter(self.place(panel, column) | values)
                     self.b.store(at(self.right), at(self.narrow))
+
+    def multiply_narrow(self, row: Size, panel: Size, block: Size) -> None:
+        b, tile, left = self.b, self.tile, Rewriter(self.row(row))(self.left)
+        places = [self.sum_at(row, panel * self.width + j) for j in tile.columns]
+        sums = [b.register(when(block > 0, place, 0), tile.lanes) for place in places]
+        rights = [Rewriter(self.place(panel, j))(self.narrow) for j in tile.columns]
+        for at in map(Rewriter, self.depth_steps(block, (panel, self.later(block, 0)))):
+            tile.accumulate([sums], [at(left)], [*map(at, rights)])
+        for total, place in zip(sums, places):
+            b.store(place, total.value)
+
+    def depth_steps(self, block: Size, prefetched: tuple[Size, Later | None] = (0, None)) -> Iterator[Values]:
+        """It may prefetch one of the later panels on the way."""
+        (*outer, count), (panel, later) = self.depth_of(block), prefetched
+        if not outer and self.depth[0].extent % UNROLL == 0 == self.depth_step % UNROLL:
+            count = count // UNROLL * UNROLL  # Known to leave no tail.
+
+        def prefetch(done: Size) -> None:
+            if later:
+                buffer, start = later.first.subject, later.first.indices[0] + panel * later.stride + done * self.width
+                for line in range(0, UNROLL * self.width, 2 * CACHE_LINE // buffer.dtype.itemsize):
+                    self.b.prefetch(buffer.address(start + line))
+
+        for index in self.b.loops(tuple(outer)):
+            for k in self.tile.unrolled(count, prefetch, sizes.flatten((*index, 0), (*outer, count))):
+                yield self.depth_at(block, (*index, k))
 
 
 class _Bytes(Schedule):
@@ -117,9 +140,7 @@ class _Bytes(Schedule):
     c: ByteContraction
 
     def new_tile(self, target: Target) -> Tile:
-        tile = Tile(self.b, target, self.width, INT32, "dot_bytes")
-        tile.rows, tile.few = target.tile_rows(len(tile.columns), spare=len(tile.columns) + 4), 1
-        return tile
+        return Tile(self.b, target, self.width, INT32, "dot_bytes")
 
     def blocking(self, target: Target) -> tuple[int, int]:
         """The whole depth of as many panels as fit in L1, which also leaves a single row with tasks to share."""
@@ -128,7 +149,27 @@ class _Bytes(Schedule):
         panels = even_blocks(self.c.right.panel.extent, target.l1_bytes // panel_bytes)
         return sizes.fixed(self.depth[0].extent), panels
 
-    def multiply(self, rows: list[Values], kept: list[Size], panel: Size, block: Size, tile: Size) -> None:
+    def prepare(self, block: Size) -> None:
+        """It calls no routine, and so needs no table."""
+
+    def multiply_tile(self, row: Size, kept: Size, block: Size, tile: Size) -> None:
+        for offsets in self.tile_shapes(row):
+            rows = [self.row(row + offset) for offset in offsets]
+            for panel in self.b.loop(self.panel_count, "panel"):
+                self.multiply_panel(rows, [kept + offset for offset in offsets], panel)
+
+    def tile_shapes(self, row: Size) -> Iterator[Sequence[Size]]:
+        """Branches for a full tile at the row, and for a ragged one. Yields their rows, counted from there."""
+        b, height, rest = self.b, self.tile.rows, self.row_count % self.tile.rows
+        if isinstance(rest, int) and rest in (0, self.row_count):
+            yield range(rest or height)
+            return
+        with b.branch(row + height <= self.row_count):
+            yield range(height)
+        with b.otherwise():
+            yield from [range(rest)] if isinstance(rest, int) else ([n] for n in b.loop(self.row_count - row))
+
+    def multiply_panel(self, rows: list[Values], kept: list[Size], panel: Size) -> None:
         b, c, (run, word, half) = self.b, self.c, self.c.depth
         totals = [[self.sum_at(row, panel * self.width + j) for j in self.tile.columns] for row in kept]
         for total in [total for row_totals in totals for total in row_totals]:
@@ -138,10 +179,10 @@ class _Bytes(Schedule):
             self.prefetch(Rewriter(self.place(panel, 0) | {run: position, word: 0})(c.right.value))
             sums = self.tile.sums(len(rows))
             lefts = [Rewriter(row | {run: position})(c.left) for row in rows]
-            rights = {j: Rewriter(place)(c.right.value) for j, place in places.items()}
+            rights = [Rewriter(place)(c.right.value) for place in places.values()]
             words = b.loop(word.extent, "k") if rows[1:] else range(sizes.fixed(word.extent))
-            steps: list[Values] = [{half: 0}, {half: 1}]
-            self.tile.accumulate(sums, lefts, rights.__getitem__, (step | {word: i} for i in words for step in steps))
+            for at in (Rewriter({word: i, half: n}) for i in words for n in range(2)):
+                self.tile.accumulate(sums, [*map(at, lefts)], [*map(at, rights)])
             for row, row_sums, row_totals in zip(rows, sums, totals):
                 for place, running, total in zip(places.values(), row_sums, row_totals):
                     at = Rewriter(row | place, {c.dot.value: apply("settle", running.value)}.get)

@@ -15,13 +15,14 @@ from functools import partial, reduce
 
 from jitort.codegen.schedules.outliers import OutlierCheck, Pixel
 from jitort.codegen.schedules.prefetching import prefetch_row, streams_of
+from jitort.codegen.schedules.routines import Later, Left, Panels, multiply_tile
 from jitort.codegen.schedules.tasks import THREADS, Values, even_blocks, named, part, vector_steps
-from jitort.codegen.schedules.tiles import Tile, finish, integer_tile
+from jitort.codegen.schedules.tiles import Tile, finish
 from jitort.ir import sizes
-from jitort.ir.dtypes import FLOAT32, DType
+from jitort.ir.dtypes import FLOAT32, INT32, INT64, DType
 from jitort.ir.expr import Expr, Rewriter, all_of, fma, inside, when
 from jitort.ir.fused import Matrix, Winograd, WinogradAxis, extents
-from jitort.ir.loops import Buffer, Builder, Kernel, loaded_as
+from jitort.ir.loops import Buffer, Builder, Kernel
 from jitort.ir.sizes import Shape, Size, Var, ceil_div, greatest, least
 from jitort.ir.target import CACHE_LINE, Target
 
@@ -36,10 +37,7 @@ class _Schedule:
     def __init__(self, w: Winograd, target: Target) -> None:
         self.w, self.b, self.width = w, Builder(), w.weights.width
         self.target, narrow = target, w.image.dtype
-        if narrow is FLOAT32:
-            self.tile = Tile(self.b, target, self.width, FLOAT32)
-        else:
-            self.tile = integer_tile(self.b, target, self.width, "dot_pairs")
+        self.tile = Tile(self.b, target, self.width, *((FLOAT32, "fma") if narrow is FLOAT32 else (INT32, "dot_pairs")))
         self.points = tuple(len(axis.into_points) for axis in w.spatial)
         # With a dilation of d, a tile takes every d-th position, and d tiles interleave.
         counts = [ceil_div(a.output.extent, len(a.from_points) * a.dilation) * a.dilation for a in w.spatial]
@@ -56,6 +54,7 @@ class _Schedule:
         self.input_plane = self.most * self.channels + CACHE_LINE // narrow.itemsize
         self.sum_plane = self.most * self.panels * self.width + _SKEW
         self.inputs, self.sums = self.scratch(narrow, self.input_plane), self.scratch(self.tile.dtype, self.sum_plane)
+        self.starts = Buffer(INT64, self.most, scratch=True)  # of the rows of a point's plane; the first is 0
         self.outliers = OutlierCheck(self.b, w, self.tile, self.most) if w.filters else None
 
     def scratch(self, dtype: DType, plane: int) -> Buffer:
@@ -74,6 +73,7 @@ class _Schedule:
         first, first_block = named(b, block * each), named(b, turn * share)
         count = named(b, least(tiles - first, each) if blocks != 1 else tiles)
         for n in b.loop(count, "tile"):
+            b.store(self.starts[n], n * self.channels * w.image.dtype.itemsize)
             self.into_points(n, *self.corner(first + n))
         for step in b.loop(least(column_blocks - first_block, share), "block"):
             self.multiply(first, count, first_block + step)
@@ -167,19 +167,18 @@ class _Schedule:
         tiles = ceil_div(count, tile.rows)
         for point in b.loop(w.point.extent, "point"):
             for step in b.loop(part(w.weights.panel.extent, self.panels, block), "panel"):
-                at = Rewriter({w.point: point, w.weights.panel: block * self.panels + step})
-                weights = at(w.weights.value)
+                at = {w.point: point, w.weights.panel: block * self.panels + step, w.depth: 0, w.weights.offset: 0}
+                weights = Rewriter(at)(w.weights.value)
+                following = weights.subject[weights.indices[0] + self.depth * self.width]  # for the next point
                 for n in b.loop(tiles, "tile"):
                     with b.branch(step < 1):
                         self.prefetch_images(first, count, block, point * tiles + n, w.point.extent * tiles)
-                    for offsets in tile.shapes(n * tile.rows, count):
-                        rows, sums = [n * tile.rows + offset for offset in offsets], tile.sums(len(offsets))
-                        lefts = [self.left(point, row) for row in rows]
-                        steps = ({w.depth: k} for k in tile.unrolled(self.depth, self.prefetcher(weights, n, tiles)))
-                        tile.accumulate(sums, lefts, self.columns_of(weights), steps)
-                        for total, row, j in tile.each(sums, rows):
-                            place = point * self.sum_plane + (row * self.panels + step) * self.width + j
-                            b.store(self.sums[place], total.value)
+                    row, inputs = n * tile.rows, self.inputs[point * self.input_plane]
+                    rows = least(count - row, tile.rows)
+                    left = Left(inputs, self.starts[row], rows, self.starts[0], 1, self.depth, tile.dtype.itemsize)
+                    sums = self.sums[point * self.sum_plane + (row * self.panels + step) * self.width]
+                    later = Later(following, 0, self.depth, n, tiles)
+                    multiply_tile(tile, left, Panels(weights, 1, 0), sums, self.panels * self.width, later=later)
 
     def prefetch_images(self, first: Size, count: Size, block: Size, turn: Size, turns: Size) -> None:
         """A share of the positions: what the epilogue touches in these tiles, and the inputs of the next ones."""
@@ -197,18 +196,6 @@ class _Schedule:
                 reaches = [(len(a.into_points) - len(a.from_points)) * a.dilation - a.before for a in w.spatial]
                 at = {a.source: s + i * a.dilation + r for a, s, i, r in zip(w.spatial, corner, index, reaches)}
                 prefetch_row(b, streams_of([w.image], at, w.channel), batch | at | {w.channel: 0}, self.channels)
-
-    def left(self, point: Size, row: Size) -> Expr:
-        channel = self.w.depth * (self.channels // self.depth)
-        return loaded_as(self.tile.dtype, self.inputs[point * self.input_plane + row * self.channels + channel])
-
-    def columns_of(self, weights: Expr) -> Callable[[Size], Expr]:
-        return lambda column: Rewriter({self.w.weights.offset: column})(weights)
-
-    def prefetcher(self, weights: Expr, tile: Size, tiles: Size) -> Callable[[Size], None]:
-        """Prefetches the same panel of weights for the next point."""
-        following = Rewriter({self.w.depth: self.depth, self.w.weights.offset: 0})(weights)
-        return self.tile.prefetcher(weights.subject, following.indices[0], self.depth, tile, tiles)
 
 
 class _Between:

@@ -108,9 +108,10 @@ class CompiledKernel(NamedTuple):
     """The parameters of its formulas are the kernel's sizes, and then the number of threads."""
 
     code: bytes  # an object file that defines the function `k<key>`
-    tasks: Formula
-    work: Formula
-    scratch: Formula  # bytes for each thread
+    tasks: Formula = ()
+    work: Formula = ()
+    scratch: Formula = ()  # bytes for each thread
+    routines: tuple[str, ...] = ()  # that it calls. A routine is stored as a kernel that has only code.
 
 
 class Call(NamedTuple):
