@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import xxhash
 
 from jitort.codegen.driver.script import Script, write_script
 from jitort.codegen.kernels import KernelCompiler
-from jitort.codegen.llvm.backend import Workers as Workers
+from jitort.codegen.llvm.backend import Workers
 from jitort.codegen.progress import Progress
 from jitort.graph.reader import read_model
 from jitort.ir.compiled.image import Image
@@ -22,6 +21,7 @@ from jitort.ir.dataflow import Dataflow, launches_in
 from jitort.ir.loops import Buffer
 from jitort.ir.model_files import ModelFiles
 from jitort.ir.program import Settings
+from jitort.ir.record import record
 from jitort.ir.sizes import Symbol
 from jitort.ir.target import TARGETS
 from jitort.lower.passes.buffers import Contents, assign_buffers, owned_results
@@ -33,7 +33,7 @@ from jitort.lower.passes.tiling import tile_together
 from jitort.lower.stage import LoweredStage, lower_stage, supported
 
 
-@dataclass(frozen=True)
+@record
 class Compilation:
     """What the pipeline made of one stage."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from types import ModuleType
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -27,14 +26,14 @@ from jitort.runtime.options import GraphOptimizationLevel, SessionOptions
 from jitort.runtime.system.float_mode import DefaultFloatMode
 from jitort.runtime.system.locks import COMPILING
 from jitort.runtime.system.processor import default_threads
-from jitort.runtime.system.stacks import on_deep_stack
+from jitort.runtime.system.side_threads import on_deep_stack
 
 if TYPE_CHECKING:
     from jitort.compiler import Compiler
 
 T = TypeVar("T")
 
-_MOST_WORKERS = 4  # Python cannot feed more.
+_MOST_LLVM_THREADS = 4  # Python cannot feed more.
 
 
 class Loader:
@@ -83,7 +82,7 @@ class Loader:
         if found := self.store.find_code(key):
             return self.store.ensure_code(key, lambda: found)
         self._check_may_compile("the code that drives kernels")
-        return self.store.ensure_code(key, lambda: _with_compiler(lambda compiler: compiler.build_driver(architecture)))
+        return self.store.ensure_code(key, lambda: _compiling(lambda: _build_driver(architecture)))
 
     def compile(self, entry: Entry, samples: Mapping[str, Sample], store: Store) -> Stage:
         if entry.aliases and not self._may_compile:
@@ -92,7 +91,7 @@ class Loader:
         self._check_may_compile(f"a stage that computes {[*filter(None, entry.wanted)]} from the shapes {shapes}")
         try:
             compiler = self._read_model()
-            return _with_compiler(lambda _: compiler.stage(entry, samples, store))
+            return _compiling(lambda: compiler.stage(entry, samples, store))
         finally:
             self.files.page_out()
 
@@ -120,18 +119,22 @@ class Loader:
         if self._compiler is None:
             self._check_may_compile(self.files.name)
             self.files.verify()
-            self._compiler = _with_compiler(self._new_compiler)
+            self._compiler = _compiling(self._new_compiler)
             if self._container is not None:
                 self._container._adopt(self._compiler.model.weights)
             self.files.page_out()
         return self._compiler
 
-    def _new_compiler(self, module: ModuleType) -> Compiler:
+    def _new_compiler(self) -> Compiler:
+        from jitort.codegen.llvm.backend import Workers
         from jitort.runtime.system.processes import start_helper
 
-        workers = module.Workers(start_helper, min(default_threads(), _MOST_WORKERS))
-        routines = prebuilt_routines(self._settings.target)
-        return module.Compiler(self.files, self._settings, self._replacements, workers=workers, routines=routines)
+        workers = Workers(start_helper, min(default_threads(), _MOST_LLVM_THREADS))
+        with workers.starting():
+            from jitort.compiler import Compiler
+
+            routines = prebuilt_routines(self._settings.target)
+            return Compiler(self.files, self._settings, self._replacements, workers=workers, routines=routines)
 
     def _check_may_compile(self, missing: str) -> None:
         if self._may_compile:
@@ -151,14 +154,18 @@ class Loader:
         )
 
 
-def _with_compiler(work: Callable[[ModuleType], T]) -> T:
-    """Import the compiler and give it to `work`, one thread at a time and on a stack that is deep enough."""
+def _build_driver(architecture: str) -> Image:
+    from jitort.compiler import build_driver
+
+    return build_driver(architecture)
+
+
+def _compiling(work: Callable[[], T]) -> T:
+    """The compiler is imported and used by one thread at a time, on a stack that is deep enough."""
 
     def locked() -> T:
         with COMPILING:
-            from jitort import compiler
-
-            return work(compiler)
+            return work()
 
     try:
         return on_deep_stack(locked)

@@ -32,7 +32,7 @@ ALLOWED = {
     "runtime.execution": "runtime.custom runtime.logs runtime.options runtime.host runtime.values runtime.system "
     "runtime.memory ir",
     "runtime.cache": "runtime.execution runtime.system runtime.memory ir",
-    "loader": "compiler runtime ir",
+    "loader": "compiler codegen.llvm.backend runtime ir",
     "api": "loader runtime graph.file ir",
     "aot": "api loader tools.samples runtime ir",
 }

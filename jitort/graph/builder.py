@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
@@ -35,12 +34,13 @@ from jitort.graph.standard import (
 from jitort.graph.unsupported import Unsupported
 from jitort.graph.value_types import text, value_info
 from jitort.ir import errors
+from jitort.ir.record import mutable_record
 from jitort.ir.signature import ValueInfo
 
 _CONSTANT = Schema(defs.get_schema("Constant"))  # The newest: exporters write its later forms into early opsets too.
 
 
-@dataclass(slots=True)
+@mutable_record
 class _Call:
     """A node of the file with its names resolved, before it is known what becomes of it."""
 

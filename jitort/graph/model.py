@@ -6,7 +6,6 @@ Every value's name is unique across the model's graph and all its subgraphs.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 import xxhash
 
 from jitort.ir.dtypes import DType
+from jitort.ir.record import record
 from jitort.ir.signature import Signature, ValueInfo
 
 
@@ -22,7 +22,7 @@ def is_internal(operator: str) -> bool:
     return operator.rfind(".") == 0
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Weight:
     """An initializer, or the value of a Constant node."""
 
@@ -38,7 +38,7 @@ class Weight:
         return xxhash.xxh3_128_hexdigest(f"{self.dtype}{self.shape}{xxhash.xxh3_128_hexdigest(content)}".encode())
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Node:
     number: int  # unique in the model, and the same in every process
     operator: str  # `Conv`, or with its domain `com.microsoft.Attention`
@@ -61,7 +61,7 @@ class Node:
         return tuple(dict.fromkeys(name for name in (*self.inputs, *captured) if name))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Graph:
     number: int
     inputs: tuple[ValueInfo, ...]
@@ -76,7 +76,7 @@ class Graph:
         return tuple(dict.fromkeys(name for name in used if name not in defined))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Model:
     graphs: dict[int, Graph]  # by number; 0 is the model's own
     weights: dict[str, Weight]  # of all graphs, with the defaults of overridable inputs

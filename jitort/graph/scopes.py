@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from jitort.graph.standard import AttributeProto
 from jitort.ir import errors
+from jitort.ir.record import mutable_record
 
 
 class Names:
@@ -26,7 +27,7 @@ class Names:
         return name
 
 
-@dataclass
+@mutable_record
 class Scope:
     """What the names in one graph, or in one call of a function, stand for."""
 
@@ -63,7 +64,7 @@ class Scope:
         raise errors.InvalidArgument(f"{user} uses {name!r}, which is no input, initializer or output of a node")
 
 
-@dataclass
+@mutable_record
 class Attributes:
     """A node's attributes, with references to those of the enclosing function's call resolved."""
 

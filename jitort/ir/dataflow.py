@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
@@ -17,6 +16,7 @@ from jitort.ir.fused import Fused, written
 from jitort.ir.guards import Fact
 from jitort.ir.loops import Buffer
 from jitort.ir.printer import Printer
+from jitort.ir.record import record
 from jitort.ir.sizes import Shape, Size, Symbol, Var
 
 ENTROPY = "\0entropy"  # An input that the driver supplies to kernels that draw random numbers.
@@ -25,7 +25,7 @@ FUNCTIONS = "\0functions"  # Another: the address in this process of each of `Se
 Way: TypeAlias = tuple[int, int]  # an axis, and the step along it
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Launch:
     kernel: Fused
     nodes: tuple[str, ...]  # the graph's nodes that it computes
@@ -54,7 +54,7 @@ class Launch:
         return written(self.kernel)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Swap:
     """Two temporaries trade their memory."""
 
@@ -65,7 +65,7 @@ class Swap:
         return self.buffers
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Repetition:
     """`body` for each value of `counter`, for as long as the bool that `condition` loads is true."""
 
@@ -88,7 +88,7 @@ def launches_in(steps: list[Step]) -> Iterator[Launch]:
             yield from [step] if isinstance(step, Launch) else launches_in(step.body)
 
 
-@dataclass(frozen=True)
+@record
 class Dataflow:
     """A stage's kernels in order, and the buffers that are not temporaries."""
 
@@ -99,7 +99,7 @@ class Dataflow:
     node_of: Callable[[KernelError], str]  # the node that a failure comes from
 
 
-@dataclass(frozen=True)
+@record
 class LoopStep:
     """A Loop or a Scan whose body is a graph of stages, which the driver calls for each trip.
 
@@ -122,7 +122,7 @@ class LoopStep:
         return self.limit, self.condition, *self.carried, *(name for name, _ in self.scanned), *self.captured
 
 
-@dataclass(frozen=True)
+@record
 class Interface:
     entry: Entry
     expected: dict[str, tuple[DType, tuple[int | None, ...]] | None]  # the type and shape of each that is a tensor

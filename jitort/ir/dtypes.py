@@ -6,14 +6,15 @@ widened when it enters a stage, and narrowed again when it leaves.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib import import_module
 
 import numpy as np
 
+from jitort.ir.record import record
 
-@dataclass(frozen=True, eq=False, repr=False)
+
+@record
 class DType:
     code: int  # in TensorProto.DataType
     name: str  # as in `tensor(float)`
@@ -44,7 +45,7 @@ class DType:
             return INT64
         return {"i": INT8, "u": UINT8}[self.kind] if 1 < self.bits < 8 else self
 
-    @property
+    @cached_property
     def cast_through(self) -> DType:
         """A float that is cast to this integer type first becomes one of that type, and then wraps around.
 
@@ -52,25 +53,25 @@ class DType:
         """
         return INT32 if self.highest <= INT32.highest else INT64
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.kind == "f"
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return self.kind in "iu"
 
-    @property
+    @cached_property
     def largest_finite(self) -> float:
         library = np if hasattr(np, self.numpy_name) else import_module("ml_dtypes")
         return float(library.finfo(self.numpy).max)
 
-    @property
+    @cached_property
     def lowest(self) -> int | float:
         """The least value, which for a float is minus infinity."""
         return -np.inf if self.is_float else -(1 << self.bits - 1) if self.kind == "i" else 0
 
-    @property
+    @cached_property
     def highest(self) -> int | float:
         return np.inf if self.is_float else (1 << self.bits - (self.kind == "i")) - 1
 

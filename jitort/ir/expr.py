@@ -7,9 +7,9 @@ take tensors, and then work element by element.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import reduce
+from collections.abc import Callable, Mapping
+from dataclasses import field
+from functools import partial, reduce
 from typing import Any, Self, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
@@ -18,6 +18,7 @@ import numpy as np
 from jitort.ir import sizes
 from jitort.ir.dtypes import BOOL, FLOAT32, INT64, UINT8, DType, convert
 from jitort.ir.errors import Error, InvalidArgument, InvalidGraph
+from jitort.ir.record import mutable_record
 from jitort.ir.sizes import Atom, Comparison, Compound, Data, Shape, Size, Symbolic
 
 Scalar: TypeAlias = "Expr | bool | int | float | Symbolic | Comparison"
@@ -47,6 +48,7 @@ COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 class Operand:
     """Python's operators, for expressions and tensors alike. Identity keeps `==`, so equality is `eq`."""
 
+    __slots__ = ()
     __array_ufunc__ = None  # A numpy scalar on the left defers to us.
     dtype: DType
 
@@ -128,10 +130,22 @@ class Operand:
 
 
 class Expr(Operand):
+    """`parts` are the expressions directly inside this one, those within its indices too."""
+
+    __slots__ = "__weakref__", "args", "dtype", "free", "indices", "op", "parts", "subject"
+
     def __init__(self, op: str, dtype: DType, args: tuple[Expr, ...], indices: Shape, subject: Any) -> None:
         self.op, self.dtype, self.args, self.indices, self.subject = op, dtype, args, indices, subject
-        self.free: frozenset[Atom] = frozenset().union(*[arg.free for arg in args], *map(sizes.free, indices))
-        self._parts: tuple[Expr, ...] | None = None if indices else args
+        free, self.parts = sizes.NO_ATOMS, args
+        for index in indices:
+            if not isinstance(index, int):
+                free = free | index.free if free else index.free
+        if Data in map(type, free):
+            self.parts = *args, *[atom.expr for index in indices for atom in _data_in(index)]
+        for arg in args:
+            if not arg.free <= free:  # Sets are shared where they can be, which spares the garbage collector.
+                free = free | arg.free if free else arg.free
+        self.free: frozenset[Atom] = free
 
     def lift(self, function: Callable[..., Expr], *operands: Any) -> Any:
         return function(*operands)
@@ -155,14 +169,8 @@ class Expr(Operand):
             return const(self.subject + (128 if dtype is UINT8 else -128), dtype)
         return self.args[0] if self.op == "flip" else node("flip", dtype, (self,))
 
-    def parts(self) -> tuple[Expr, ...]:
-        """The expressions directly inside this one, those within its indices too."""
-        if self._parts is None:
-            self._parts = *self.args, *[atom.expr for index in self.indices for atom in _data_in(index)]
-        return self._parts
 
-
-@dataclass(eq=False)
+@mutable_record
 class KernelError:
     """Why a kernel may stop. The serial number tells which node it comes from."""
 
@@ -226,7 +234,10 @@ def lift(function: Callable[..., Expr], *operands: Any) -> Any:
 
 
 def apply(op: str, *operands: Any) -> Any:
-    return lift(lambda *elements: _operation(op, _alike(op, elements)), *operands)
+    for operand in operands:
+        if isinstance(operand, Operand) and not isinstance(operand, Expr):
+            return operand.lift(partial(apply, op), *operands)
+    return _operation(op, _alike(op, operands))
 
 
 def _alike(op: str, operands: tuple[Scalar, ...]) -> tuple[Expr, ...]:
@@ -234,13 +245,13 @@ def _alike(op: str, operands: tuple[Scalar, ...]) -> tuple[Expr, ...]:
     if len(dtypes) > 1:
         raise InvalidGraph(f"the operands of {op} differ in type: {' and '.join(sorted(map(str, dtypes)))}")
     dtype = dtypes.pop() if dtypes else FLOAT32 if any(isinstance(operand, float) for operand in operands) else None
-    return tuple(as_expr(operand, dtype) for operand in operands)
+    return tuple([operand if isinstance(operand, Expr) else as_expr(operand, dtype) for operand in operands])
 
 
 def _operation(op: str, args: tuple[Expr, ...]) -> Expr:
     dtype = args[0].dtype
-    neutral = {"mul": 1, "div": 1, "and": True if dtype is BOOL else None, "add": None if dtype.is_float else 0}.get(op)
-    if neutral is not None:
+    if op in ("mul", "div") or (op == "and" and dtype is BOOL) or (op == "add" and not dtype.is_float):
+        neutral = int(op != "add")
         if args[1].op == "const" and args[1].subject == neutral:
             return args[0]
         if args[0].op == "const" and args[0].subject == neutral and op != "div":
@@ -339,14 +350,15 @@ def identity(op: str, dtype: DType) -> Expr:
     return const(start[op], dtype)
 
 
-def walk(*roots: Expr) -> Iterator[Expr]:
+def walk(*roots: Expr) -> list[Expr]:
     """Every expression within the roots, once, parents first."""
-    seen, pending = set(), list(reversed(roots))
+    seen: dict[Expr, None] = {}
+    pending = list(roots[::-1])
     while pending:
         if (expr := pending.pop()) not in seen:
-            seen.add(expr)
-            yield expr
-            pending += reversed(expr.parts())
+            seen[expr] = None
+            pending += expr.parts[::-1]
+    return list(seen)
 
 
 def cost(expr: Expr) -> int:
@@ -367,24 +379,30 @@ class Rewriter:
 
     def __init__(self, values: Mapping[Any, Size], rule: Callable[[Expr], Expr | None] | None = None) -> None:
         self.values, self.rule = values, rule
+        self.changing = frozenset(values)
         self.done: dict[Expr, Expr] = {}
 
     def __call__(self, expr: Expr) -> Expr:
-        if self.rule is None and expr.free.isdisjoint(self.values):
+        if self.rule is None and self.changing.isdisjoint(expr.free):
             return expr
         result = self.done.get(expr)
         if result is None:
-            args, indices = tuple([self(arg) for arg in expr.args]), tuple(map(self.size, expr.indices))
-            result = _rebuild(expr, args, indices)
-            # If it has collapsed to one of its parts, the rule has seen that already.
-            collapsed = result in args or (expr.op == "index" and isinstance(indices[0], Data))
-            if self.rule is not None and not collapsed and (ruled := self.rule(result)) is not None:
-                result = ruled
+            args, indices = expr.args and tuple([self(arg) for arg in expr.args]), expr.indices
+            if len(expr.parts) > len(args) or not self.changing.isdisjoint(expr.free):
+                indices = indices and tuple(map(self.size, indices))
+            result = expr if args == expr.args and indices == expr.indices else _rebuild(expr, args, indices)
+            if self.rule is not None:
+                # If it has collapsed to one of its parts, the rule has seen that already.
+                collapsed = result in args or (expr.op == "index" and isinstance(indices[0], Data))
+                if not collapsed and (ruled := self.rule(result)) is not None:
+                    result = ruled
             self.done[expr] = result
         return result
 
     def size(self, size: Size) -> Size:
-        return size if isinstance(size, int) else sizes.replace(size, self._atom)
+        if isinstance(size, int):
+            return size
+        return self._atom(size) if isinstance(size, Atom) else sizes.replace(size, self._atom)
 
     def _atom(self, atom: Atom) -> Size:
         if isinstance(atom, Data):
@@ -396,8 +414,6 @@ class Rewriter:
 
 
 def _rebuild(expr: Expr, args: tuple[Expr, ...], indices: Shape) -> Expr:
-    if args == expr.args and indices == expr.indices:
-        return expr
     match expr.op:
         case "index":
             return as_expr(indices[0])

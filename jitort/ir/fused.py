@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import Any, TypeAlias
 
 from jitort.ir.expr import Expr
 from jitort.ir.loops import Buffer, Kernel, Register, Store, statements
+from jitort.ir.record import record
 from jitort.ir.sizes import Size, Var
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Nest:
     """For all `axes`: `target = value`, or with a `combiner`, the values for all `over` combined."""
 
@@ -24,7 +25,7 @@ class Nest:
     over: tuple[Var, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class RowPasses:
     """For each value of `rows`, the nests in order. All but the last write to scratch."""
 
@@ -32,7 +33,7 @@ class RowPasses:
     nests: tuple[Nest, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Epilogue:
     """What becomes of each element of a tiled kernel: `target = value`, which reads the element from `total`."""
 
@@ -41,7 +42,7 @@ class Epilogue:
     value: Expr
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Panels:
     """A right operand, packed: `value` is its element in the column `panel * width + offset`."""
 
@@ -55,7 +56,7 @@ class Panels:
         return self.offset.extent
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Contraction:
     """`left * right` summed over `depth`. `left` is a load that ignores the column, and `right` ignores the rows."""
 
@@ -68,24 +69,24 @@ class Contraction:
     epilogue: Epilogue
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class PairContraction(Contraction):
     """Each element of either operand is a word of two int16, and both their products count."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class QuadContraction(Contraction):
     """Each element is a word of four bytes: int8 on the right, and on the left uint8, or with NEON int8."""
 
     may_saturate: bool  # The target sums neighbouring products in int16, and the right operand might overflow that.
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class WideningContraction(Contraction):
     """`right` is computed from narrow panels."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ByteContraction(Contraction):
     """Elements are words of four bytes, and `depth` is a run, a word and one of its two halves.
 
@@ -97,7 +98,7 @@ class ByteContraction(Contraction):
     scale: Expr
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Attention:
     """`softmax(score) * values` summed over `key`, where `score` reads `queries * keys`, summed over `depth`."""
 
@@ -115,7 +116,7 @@ class Attention:
     epilogue: Epilogue | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class WinogradAxis:
     """The first tap of `output` reads `source = output - before`, or zero if that is outside."""
 
@@ -127,7 +128,7 @@ class WinogradAxis:
     from_points: Matrix
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Winograd:
     """A convolution of `image`. `weights` depend on the `point`, which counts through the points of all axes.
 
@@ -148,7 +149,7 @@ class Winograd:
     epilogue: Epilogue
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class InTurn:
     """For each value of `outer`, one kernel after the other. They pass their values on in scratch memory."""
 

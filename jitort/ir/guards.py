@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from jitort.ir import sizes
 from jitort.ir.errors import Error, Fail
+from jitort.ir.record import record
 from jitort.ir.sizes import Atom, Comparison, Condition, Shape, Size, Symbol, Symbolic
 
 
-@dataclass(frozen=True)
+@record
 class Fact:
     """`size relation 0`. If it has a message, a call that breaks it is wrong; if not, it needs another stage."""
 

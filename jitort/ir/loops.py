@@ -8,16 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeAlias
 
 from jitort.ir import sizes
 from jitort.ir.dtypes import INT64, DType
 from jitort.ir.expr import Expr, Rewriter, Scalar, as_expr, node, walk
+from jitort.ir.record import mutable_record, record
 from jitort.ir.sizes import Shape, Size, Symbol, Var
 
 
-@dataclass(eq=False)
+@mutable_record
 class Buffer:
     """Flat memory. A scratch buffer belongs to one thread, and keeps nothing from one task to the next."""
 
@@ -37,7 +38,7 @@ def loaded_as(dtype: DType, load: Expr) -> Expr:
     return node("load", dtype, indices=load.indices, subject=load.subject)
 
 
-@dataclass(eq=False)
+@mutable_record
 class Register:
     dtype: DType
     lanes: int = 1
@@ -47,44 +48,44 @@ class Register:
         return node("local", self.dtype, indices=(sizes.lane(self.lanes),), subject=self)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Store:
     target: Expr  # the load that would read the value back
     value: Expr
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Assign:
     register: Register
     value: Expr
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Prefetch:
     address: Expr  # may be anywhere: nothing is read
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Call:
     routine: str
     arguments: tuple[Expr, ...]  # int64: numbers and addresses
     written: Buffer
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class For:
     var: Var
     count: Size  # at most `var.extent`
     body: Block
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class While:
     condition: Expr
     body: Block
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class If:
     condition: Expr
     body: Block
@@ -95,7 +96,7 @@ Statement: TypeAlias = Store | Assign | Prefetch | Call | For | While | If
 Block: TypeAlias = list[Statement]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Kernel:
     """`body` for each value of `task`. Tasks are independent, and may run on any thread in any order."""
 
@@ -104,7 +105,7 @@ class Kernel:
     work: Size  # about how many scalar operations all tasks take together
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Routine:
     """Code that kernels share."""
 
@@ -112,13 +113,15 @@ class Routine:
     body: Block
 
 
-def statements(block: Block) -> Iterator[Statement]:
+def statements(block: Block) -> list[Statement]:
+    found = []
     for statement in block:
-        yield statement
-        if isinstance(statement, For | While | If):
-            yield from statements(statement.body)
+        found.append(statement)
         if isinstance(statement, If):
-            yield from statements(statement.otherwise)
+            found += statements(statement.body + statement.otherwise)
+        elif isinstance(statement, (For, While)):
+            found += statements(statement.body)
+    return found
 
 
 def operands(statement: Statement) -> tuple[Expr, ...]:
@@ -136,7 +139,7 @@ def operands(statement: Statement) -> tuple[Expr, ...]:
     return (statement.condition,)
 
 
-def expressions(block: Block) -> Iterator[Expr]:
+def expressions(block: Block) -> list[Expr]:
     return walk(*[expr for statement in statements(block) for expr in operands(statement)])
 
 

@@ -104,7 +104,7 @@ class Printer:
 
     def _top(self, root: Expr) -> str:
         """A whole expression. A part that is used twice gets a line and a name of its own."""
-        self._uses, self._shared = Counter(part for expr in loops.walk(root) for part in expr.parts()), {}
+        self._uses, self._shared = Counter(part for expr in loops.walk(root) for part in expr.parts), {}
         return self._expr(root)
 
     def _expr(self, expr: Expr) -> str:

@@ -9,10 +9,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from operator import attrgetter
+from operator import attrgetter, mul
 from typing import Any, Protocol, TypeAlias
 from weakref import WeakValueDictionary
+
+from jitort.ir.record import record
 
 Size: TypeAlias = "int | Symbolic"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -22,6 +23,8 @@ _DEEPEST = 4
 _SERIAL = attrgetter("serial")
 _TYPICAL = 64  # an open size, for estimates
 
+NO_ATOMS: frozenset[Atom] = frozenset()
+
 serials = itertools.count()  # Orders whatever must come out the same way in every process.
 _compounds: WeakValueDictionary[tuple, Any] = WeakValueDictionary()
 
@@ -29,6 +32,7 @@ _compounds: WeakValueDictionary[tuple, Any] = WeakValueDictionary()
 class Symbolic:
     """A size that is not a constant."""
 
+    __slots__ = ()
     terms: dict[Monomial, int]
     depth = 0  # of the compounds within compounds
     free: frozenset[Atom]  # the symbols, loop variables and data that it depends on
@@ -82,21 +86,26 @@ _SIZES = int, Symbolic
 
 
 class Polynomial(Symbolic):
+    __slots__ = "_free", "_hash", "terms"
+
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self._free: frozenset[Atom] | None = None  # Most polynomials are steps on the way, and nobody asks.
+        self._hash = 0
 
     @property
     def free(self) -> frozenset[Atom]:  # type: ignore[override]
         if self._free is None:
-            self._free = frozenset().union(*[atom.free for monomial in self.terms for atom in monomial])
+            self._free = NO_ATOMS.union(*[atom.free for monomial in self.terms for atom in monomial])
         return self._free
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Polynomial) and self.terms == other.terms
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.terms.items()))
+        if not self._hash:
+            self._hash = hash(frozenset(self.terms.items()))
+        return self._hash
 
 
 class Atom(Symbolic):
@@ -131,7 +140,8 @@ class Var(Atom):
     """A loop variable, from 0 up to but not including `extent`."""
 
     def __init__(self, extent: Size, name: str = "i") -> None:
-        super().__init__(name, 0, max(bounds(extent)[1] - 1, 0))
+        high = extent if isinstance(extent, int) else bounds(extent)[1]
+        super().__init__(name, 0, high - 1 if high > 0 else 0)
         self.extent = extent
 
 
@@ -170,7 +180,7 @@ class Compound(Atom):
         self.depth = 1 + max([atom.depth for atom in atoms(left) + atoms(right)], default=0)
 
 
-@dataclass(frozen=True)
+@record
 class Comparison:
     """`margin >= 0`, where the algebra cannot tell. Asking for its truth records a guard."""
 
@@ -219,7 +229,7 @@ def terms(size: Size) -> dict[Monomial, int]:
 
 
 def free(size: Size) -> frozenset[Atom]:
-    return size.free if isinstance(size, Symbolic) else frozenset()
+    return size.free if isinstance(size, Symbolic) else NO_ATOMS
 
 
 def atoms(size: Size) -> list[Atom]:
@@ -260,10 +270,10 @@ def product(sizes: Iterable[Size]) -> Size:
 
 
 def dot(left: Iterable[Size], right: Iterable[Size]) -> Size:
-    result: Size = 0
+    total: dict[Monomial, int] = {}
     for a, b in zip(left, right, strict=True):
-        result += a * b
-    return result
+        _add_product(total, a, b)
+    return from_terms(total)
 
 
 def ceil_div(size: Size, divisor: Size) -> Size:
@@ -279,7 +289,7 @@ def greatest(a: Size, b: Size) -> Size:
 
 
 def row_major(shape: Shape) -> Shape:
-    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple(itertools.accumulate(reversed(shape[1:]), mul, initial=1))[: len(shape)][::-1]
 
 
 def flatten(index: Iterable[Size], shape: Shape) -> Size:
@@ -297,6 +307,8 @@ def unflatten(position: Size, shape: Shape) -> Shape:
 
 def stride(size: Size, atom: Atom) -> Size | None:
     """What a step of `atom` adds to `size`. None if that differs from step to step."""
+    if atom not in free(size):
+        return 0
     found = {}
     for monomial, factor in terms(size).items():
         inside = [part for part in monomial if atom in part.free]
@@ -311,14 +323,17 @@ def replace(size: Size, change: Callable[[Atom], Size]) -> Size:
     """The polynomial with `change(atom)` in the place of each of its own factors."""
     if isinstance(size, Atom):
         return change(size)
-    changed = {atom: change(atom) for atom in atoms(size)}
-    if all(atom is new for atom, new in changed.items()):
+    if isinstance(size, int):
         return size
     total: dict[Monomial, int] = {}
-    for monomial, factor in terms(size).items():
-        for part, count in terms(product(changed[atom] for atom in monomial)).items():
-            total[part] = total.get(part, 0) + count * factor
-    return from_terms(total)
+    is_same = True
+    for monomial, factor in size.terms.items():
+        new: Size = 1
+        for atom in monomial:
+            changed = change(atom)
+            new, is_same = changed if new == 1 else new * changed, is_same and changed is atom
+        _add_product(total, new, factor)
+    return size if is_same else from_terms(total)
 
 
 def compound(op: str, left: Size, right: Size) -> Size:
@@ -352,6 +367,8 @@ def evaluate(size: Size, value_of: Callable[[Atom], Any]) -> Any:
 
 def estimate(size: Size) -> int:
     """A typical value, for choices that are only about speed. It may be zero or less where the size is not."""
+    if isinstance(size, int):
+        return size
     return evaluate(size, lambda atom: atom.typical if isinstance(atom, Symbol) else 0)
 
 
@@ -364,6 +381,8 @@ def fixed(size: Size) -> int:
 
 def spell(size: Size, name_of: Callable[[Atom], str]) -> str:
     """The size as a Python expression."""
+    if isinstance(size, int):
+        return str(size)
 
     def factor_text(atom: Atom) -> str:
         if not isinstance(atom, Compound):
@@ -381,19 +400,24 @@ def spell(size: Size, name_of: Callable[[Atom], str]) -> str:
 
 
 def bounds(size: Size) -> tuple[float, float]:
+    if isinstance(size, int):
+        return size, size
     total_low: float = 0
     total_high: float = 0
-    for monomial, factor in terms(size).items():
+    for monomial, factor in size.terms.items():
         low: float = factor
         high: float = factor
         if len(monomial) == 1:  # Most terms are such, and the compiler asks for little else so often.
-            low, high = factor * monomial[0].low, factor * monomial[0].high
-            low, high = (low, high) if factor > 0 else (high, low)
-        else:
+            atom = monomial[0]
+            low, high = (
+                (factor * atom.low, factor * atom.high) if factor > 0 else (factor * atom.high, factor * atom.low)
+            )
+        elif monomial:
             for atom in monomial:
                 corners = [a * b if a and b else 0 for a in (low, high) for b in (atom.low, atom.high)]
                 low, high = min(corners), max(corners)
-        total_low, total_high = total_low + low, total_high + high
+        total_low += low
+        total_high += high
     return total_low, total_high
 
 
@@ -405,8 +429,10 @@ def provably_natural(size: Size, effort: int = 6) -> bool:
     if low >= 0 or high < 0 or not effort:
         return low >= 0
     candidates = [atom for atom in atoms(size) if isinstance(atom, Var | Compound)]
-    if not candidates:
-        return False
+    if all(isinstance(atom, Var) and isinstance(atom.extent, int) for atom in candidates) and (
+        not candidates or max(map(len, size.terms)) == 1
+    ):
+        return False  # The factors are independent, so the interval was exact.
     atom = max(candidates, key=lambda atom: atom.serial)  # The newest may be made of the others.
     slope = from_terms({_without(key, (atom,)): n for key, n in size.terms.items() if key.count(atom) == 1})
     rest, (least_slope, most_slope) = size - slope * atom, bounds(slope)
@@ -428,6 +454,9 @@ def provably_natural(size: Size, effort: int = 6) -> bool:
 
 
 def _at_least_zero(margin: Size) -> Condition:
+    low, high = bounds(margin)
+    if low >= 0 or high < 0:
+        return low >= 0
     if provably_natural(margin):
         return True
     if provably_natural(-margin - 1):
@@ -450,21 +479,31 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial:
 
 
 def _sum(a: Size, b: Size, sign: int) -> Size:
-    if b == 0:
+    if isinstance(b, int) and not b:
         return a
-    total = dict(terms(a))
-    for monomial, factor in terms(b).items():
-        total[monomial] = total.get(monomial, 0) + sign * factor
+    total: dict[Monomial, int] = a.terms.copy() if isinstance(a, Symbolic) else {(): a} if a else {}
+    _add_product(total, b, sign)
     return from_terms(total)
+
+
+def _add_product(total: dict[Monomial, int], a: Size, b: Size) -> None:
+    if not isinstance(b, int):
+        a, b = a * b, 1
+    if not isinstance(a, int):
+        for monomial, factor in a.terms.items():
+            total[monomial] = total.get(monomial, 0) + factor * b
+    elif a and b:
+        total[()] = total.get((), 0) + a * b
 
 
 def _times(a: Symbolic, b: Size) -> Size:
     if isinstance(b, int):
-        return a if b == 1 else from_terms({monomial: factor * b for monomial, factor in a.terms.items()})
+        return a if b == 1 else b and from_terms({monomial: factor * b for monomial, factor in a.terms.items()})
     total: dict[Monomial, int] = {}
-    for (left, m), (right, n) in itertools.product(a.terms.items(), b.terms.items()):
-        monomial = tuple(sorted(left + right, key=_SERIAL)) if left and right else left or right
-        total[monomial] = total.get(monomial, 0) + m * n
+    for left, m in a.terms.items():
+        for right, n in b.terms.items():
+            monomial = tuple(sorted(left + right, key=_SERIAL)) if left and right else left or right
+            total[monomial] = total.get(monomial, 0) + m * n
     return from_terms(total)
 
 
@@ -501,6 +540,8 @@ def _quotient(size: Size, divisor: Size) -> Size:
     """Floor division. A symbolic divisor is taken to be positive."""
     if isinstance(divisor, int) and divisor < 0:
         return -size // -divisor
+    if divisor == 1:
+        return size
     whole, rest = _divide(size, divisor)
     if rest == 0 or _below(rest, divisor):
         return whole

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from jitort.ir.dtypes import DType
+from jitort.ir.record import record
 
 if TYPE_CHECKING:
     from jitort.ir.sizes import Size
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 CACHE_LINE = 64
 
 
-@dataclass(frozen=True)
+@record
 class Target:
     name: str
     architecture: str  # as in an LLVM triple

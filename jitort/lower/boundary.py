@@ -69,7 +69,7 @@ class Boundary:
         def load() -> np.ndarray:
             return weight.load().astype(dtype.wide.numpy, copy=False)
 
-        small = np.prod(weight.shape) <= MOST_KNOWN
+        small = math.prod(weight.shape) <= MOST_KNOWN
         tensor = Constant(weight.shape, dtype, cache(load) if small else load, lambda: weight.digest)
         tensor.declared = dtype
         return tensor

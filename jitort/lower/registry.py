@@ -11,13 +11,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from jitort.graph.model import Graph, Node
 from jitort.ir.dataflow import LoopStep
 from jitort.ir.guards import Guards
+from jitort.ir.record import record
 from jitort.ir.sizes import Size, Var
 from jitort.ir.target import Target
 from jitort.lower.tensor import Tensor
@@ -25,7 +25,7 @@ from jitort.lower.tensor import Tensor
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
+@record
 class Opaque:
     """A sequence, a map or an empty optional: only host steps can look inside."""
 
@@ -75,7 +75,7 @@ class Site(Protocol):
         """What to raise for a LoopStep with these fields."""
 
 
-@dataclass(frozen=True)
+@record
 class Lowering:
     function: Callable[..., Any]
     since: int

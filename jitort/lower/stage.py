@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import ChainMap, deque
 from collections.abc import Container, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,10 +19,11 @@ from jitort.ir.dtypes import INT64, UINT64, DType
 from jitort.ir.errors import Error, Fail, InvalidGraph
 from jitort.ir.guards import Guards, equal
 from jitort.ir.program import Settings
+from jitort.ir.record import record
 from jitort.ir.signature import ValueInfo
 from jitort.ir.sizes import Size, Var
 from jitort.ir.target import TARGETS
-from jitort.lower import ops, pruning, registry, speculation
+from jitort.lower import ops, pruning, speculation
 from jitort.lower.boundary import Boundary
 from jitort.lower.custom import custom_lowerings
 from jitort.lower.finite import checked_finite
@@ -34,7 +35,7 @@ from jitort.lower.tensor.known import NeedsData, evident_sizes, known_size, know
 Scope = MutableMapping[str, Tensor | Opaque]
 
 
-@dataclass(frozen=True)
+@record
 class LoweredStage:
     interface: Interface
     guards: Guards
@@ -43,17 +44,18 @@ class LoweredStage:
 
 
 def supported(operator: str, version: int, custom: Container[str] = ()) -> bool:
-    ops.register_all()
-    return operator == "If" or operator in custom or registry.find(operator, version) is not None
+    return operator == "If" or operator in custom or ops.find(operator, version) is not None
 
 
 def lower_stage(model: Model, entry: Entry, samples: Mapping[str, Sample], settings: Settings) -> LoweredStage:
-    ops.register_all()
     boundary = Boundary(entry, samples)
     walk = _Walk(model, entry, boundary, settings)
-    solved = len(boundary.guards.solved)
+    solved, patience = len(boundary.guards.solved), len(model.graphs[entry.scope].nodes) // 4
+    while not walk.advance(patience):  # Sizes turned out equal early on: starting again at once saves a whole walk.
+        solved, patience = len(boundary.guards.solved), patience - len(walk.nodes)
+        walk = _Walk(model, entry, boundary, settings)
     stage = walk.run()
-    has_learnt = len(boundary.guards.solved) > solved  # Sizes turned out equal on the way: say so from the start.
+    has_learnt = len(boundary.guards.solved) > solved  # Or later: say so from the start.
     while has_learnt or walk.misused:
         entry = entry._replace(aliases=_closed(entry.aliases, walk.misused))
         walk, has_learnt = _Walk(model, entry, boundary, settings), False
@@ -97,38 +99,46 @@ class _Walk:
         self.measured: list[str] = []
         self.counters: tuple[Var, ...] = ()
         self.entropy: Tensor = Input(ENTROPY, (2,), UINT64, unknowable)
+        nodes = pruning.inlined(model.graphs[entry.scope], self.branches)
+        self.pending = deque(pruning.needed(list(nodes), entry.wanted, self.given))
+
+    def advance(self, count: int) -> bool:
+        """Visits about that many nodes, or returns False as soon as sizes turn out to be equal."""
+        solved = len(self.guards.solved)
+        while self.pending and len(self.nodes) < count and len(self.guards.solved) == solved:
+            self._step()
+        return len(self.guards.solved) == solved
 
     def run(self) -> LoweredStage:
-        nodes = pruning.inlined(self.model.graphs[self.entry.scope], self.branches)
-        pending = deque(pruning.needed(list(nodes), self.entry.wanted, self.given))
-        while pending:
-            node = pending.popleft()
-            try:
-                self._check_ready(node)
-                pending.extendleft(reversed(self._visit(node)))
-            except NeedsData:
-                self.postponed.update(filter(None, node.outputs))
-                self.kept.update(dict.fromkeys((*node.needs, *self.measured)))
-                unfolded = [
-                    name for name in self.constants.intersection(node.needs) if not self._tensor(name).is_constant
-                ]
-                self.constants.difference_update(unfolded)  # Only kernels can tell their values, so they are passed on.
-            except OnHost as raised:
-                inputs, place = node.inputs + raised.captured, node.place
-                step = HostStep(node.operator, inputs, node.outputs, raised.attributes, place, self.check_finite)
-                self.steps.append(raised.loop or step)
-                self.hosted.update(filter(None, node.outputs))
+        while self.pending:
+            self._step()
         return self._finish()
 
+    def _step(self) -> None:
+        node = self.pending.popleft()
+        try:
+            self._check_ready(node)
+            self.pending.extendleft(reversed(self._visit(node)))
+        except NeedsData:
+            self.postponed.update(filter(None, node.outputs))
+            self.kept.update(dict.fromkeys((*node.needs, *self.measured)))
+            unfolded = [name for name in self.constants.intersection(node.needs) if not self._tensor(name).is_constant]
+            self.constants.difference_update(unfolded)  # Only kernels can tell their values, so they are passed on.
+        except OnHost as raised:
+            inputs, place = node.inputs + raised.captured, node.place
+            step = HostStep(node.operator, inputs, node.outputs, raised.attributes, place, self.check_finite)
+            self.steps.append(raised.loop or step)
+            self.hosted.update(filter(None, node.outputs))
+
     def _lowering(self, node: Node) -> Lowering | None:
-        return self.custom.get(node.operator) or registry.find(node.operator, node.version)
+        return self.custom.get(node.operator) or ops.find(node.operator, node.version)
 
     def _check_ready(self, node: Node) -> None:
         self.measured = []
         if not self.postponed.isdisjoint(node.needs):
             raise NeedsData
         if not self.hosted.isdisjoint(node.needs):
-            lowering = self._lowering(node)
+            lowering = None if node.operator == "If" else self._lowering(node)
             raise OnHost(**node.attributes) if lowering and lowering.host else NeedsData
 
     def _visit(self, node: Node) -> list[Node]:

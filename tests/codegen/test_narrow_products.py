@@ -267,7 +267,7 @@ def test_each_target_gets_its_own_instructions(random, kernels, name, instructio
 def compile_for(name, proto, feeds):
     compiler = Compiler(proto.SerializeToString(), Settings(name))
     store = SimpleNamespace(
-        reuse_kernel=lambda _: None, ensure_code=lambda _, make: make(), ensure_weight=lambda *_: None
+        reuse_kernel=lambda _: None, ensure_code=lambda _, make: make(), ensure_weights=lambda *_: None
     )
     entry = Entry(compiler.signature.inputs, tuple(output.name for output in proto.graph.output))
     compiler.stage(entry, samples(feeds), store)

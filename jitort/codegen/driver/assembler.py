@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from jitort.ir import sizes
 from jitort.ir.compiled.script import HEADER, Op
 from jitort.ir.compiled.stage import Formula, Operand, Source
+from jitort.ir.record import mutable_record
 from jitort.ir.sizes import Atom, Compound, Size, Symbol
 
 Term = tuple[int, Sequence[Operand]]  # a coefficient, and factors
@@ -18,14 +18,14 @@ _LIMIT = 1 << 63
 _OPERATORS = {"//": Op.QUOTIENT, "min": Op.MINIMUM, "max": Op.MAXIMUM}
 
 
-@dataclass(eq=False)
+@mutable_record
 class Instruction:
     op: Op
     operands: list[int | Label]
     line: int = 0  # once the script is laid out
 
 
-@dataclass(eq=False)
+@mutable_record
 class Label:
     line: int = 0
 
@@ -81,6 +81,12 @@ class Assembler:
         return self.sum((factor, [*map(self._atom, monomial)]) for monomial, factor in sizes.terms(size).items())
 
     def formula(self, formula: Formula, parameters: Sequence[Operand]) -> Operand:
+        key = formula, *parameters  # Layers that share a kernel mostly share its sizes too.
+        if key not in self._known:
+            self._known[key] = self._formula(formula, parameters)
+        return self._known[key]
+
+    def _formula(self, formula: Formula, parameters: Sequence[Operand]) -> Operand:
         def factor(part: int | tuple[str, Formula, Formula]) -> Operand:
             if isinstance(part, int):
                 return parameters[part]

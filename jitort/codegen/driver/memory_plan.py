@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from jitort.ir.dataflow import Dataflow, Launch, Repetition, Step
 from jitort.ir.loops import Buffer
+from jitort.ir.record import mutable_record, record
 from jitort.ir.sizes import Size
 
 Life = tuple[int, int]  # the first and the last launch during which a buffer must be kept
@@ -19,13 +20,13 @@ Life = tuple[int, int]  # the first and the last launch during which a buffer mu
 _MOST_CANDIDATES = 64  # Looking at every vacant block would take quadratic time in a wide graph.
 
 
-@dataclass
+@mutable_record
 class Block:
     buffers: list[Buffer] = field(default_factory=list)
     typical_bytes: int = 0
 
 
-@dataclass(frozen=True)
+@record
 class MemoryPlan:
     blocks: list[Block]
     lives: dict[Buffer, Life]

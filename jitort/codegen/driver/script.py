@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
 import xxhash
 
 from jitort.codegen.driver import memory_plan
@@ -23,6 +23,7 @@ from jitort.ir.compiled.structs import WORD
 from jitort.ir.dataflow import ENTROPY, FUNCTIONS, Dataflow, Interface, Launch, Repetition, Step, Swap
 from jitort.ir.dtypes import INT64, STRING
 from jitort.ir.loops import Buffer
+from jitort.ir.record import record
 from jitort.ir.sizes import Atom, Size, Var
 
 T = TypeVar("T")
@@ -30,7 +31,7 @@ T = TypeVar("T")
 _SYMBOL_OF_KERNEL = "k{}"
 
 
-@dataclass(frozen=True)
+@record
 class Script:
     stage: Stage
     plan: memory_plan.MemoryPlan
@@ -44,6 +45,7 @@ def write_script(
     with kernels:
         writer = _Writer(interface, flow, kernels)
         writer.write(plan)
+        kernels.store.ensure_weights(writer.makers)  # Last, while LLVM finishes.
     a, words = writer.a, writer.a.finish()
     image = link(kernels.objects(), [*reversed(a.constants.values()), *words], kernels.target.architecture)
     stage = Stage(
@@ -87,6 +89,7 @@ class _Writer:
         self.a = Assembler(self.entry.arguments, interface.sources)
         self.places: dict[Buffer | Atom, Operand] = {}  # of buffers' addresses, and of loops' counters
         self.weights: dict[str, int] = {}
+        self.makers: dict[str, Callable[[], np.ndarray]] = {}
         self.entries: dict[Entry, int] = {}
         self.results: list[Result] = []
         self.host_steps: list[HostStep] = []
@@ -196,7 +199,7 @@ class _Writer:
         if buffer not in self.flow.weights:
             return self.places[buffer]
         key, make = self.flow.weights[buffer]
-        self.kernels.store.ensure_weight(key, make)
+        self.makers[key] = make
         return self.a.constant(WEIGHT.format(self.weights.setdefault(key, len(self.weights))))
 
     def address_within(self, buffer: Buffer, offset: Size) -> Operand:

@@ -1,24 +1,20 @@
-"""From LLVM IR to ELF objects, in this process or in workers.
+"""From LLVM IR to ELF objects, in this process or in a worker.
 
-Workers run beside Python and beside each other. They also keep from the host LLVM's global options, its memory, and its
+A worker runs beside Python, on several threads. It also keeps from the host LLVM's global options, its memory, and its
 habit of aborting.
 """
 
 from __future__ import annotations
 
 import os
-import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, Protocol, Self
 
 from jitort.codegen.llvm import worker
 from jitort.ir.errors import Fail
+from jitort.ir.record import record
 from jitort.ir.target import Target
-
-_SECONDS_FOR_A_BYTE = 1.5e-6  # of IR, roughly
-_LONGEST_BACKLOG = 0.25  # seconds; starting another worker takes about half of that
 
 
 class Process(Protocol):
@@ -28,13 +24,26 @@ class Process(Protocol):
     @property
     def close(self) -> Callable[[], object]: ...
 
+    def detach(self) -> None: ...
 
-@dataclass(frozen=True)
+
+@record
 class Workers:
     """`start` runs a script with some packages on its path, or gives None where no process can be started."""
 
     start: Callable[[str, list[str]], Process | None] = lambda script, packages: None
-    most: int = 1
+    threads: int = 1
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """A worker loads LLVM meanwhile, unless one is idle."""
+        process = _take_idle() or self.start(worker.__file__, ["llvmlite"])
+        try:
+            yield
+        finally:
+            if process:
+                process.detach()
+                _idle.append((os.getpid(), process))
 
 
 def module_text(functions: Iterable[str], declarations: Iterable[str], target: Target) -> str:
@@ -59,77 +68,72 @@ def _job(text: str, product: str, target: Target, system: str = "") -> tuple[str
     return text, product, target.architecture, tuple(sorted(target.features)), system
 
 
-@dataclass
-class _Queue:
-    """The jobs of one worker, by their numbers. With no process, they are compiled here."""
-
-    process: Process | None
-    jobs: dict[int, Any] = field(default_factory=dict)
-    busy_until: float = 0.0  # an estimate
-
-
 _idle: list[tuple[int, Process]] = []  # each with the id of the process that started it
 
 
 class Batch:
+    """Where no worker can be started, its jobs are compiled here."""
+
     def __init__(self, workers: Workers) -> None:
-        self._workers, self._count = workers, 0
-        self._queues: list[_Queue] = []
+        self._workers, self._jobs = workers, list[Any]()
+        self._process: Process | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        for queue in self._queues:
-            if queue.process and (failure or queue.jobs):
-                queue.process.close()
-            elif queue.process:
-                _idle.append((os.getpid(), queue.process))
+        if self._process and (failure or self._jobs):
+            self._process.close()
+        elif self._process:
+            _idle.append((os.getpid(), self._process))
 
     def submit(self, text: str, target: Target, reduce_strength: bool, product: str = worker.OBJECT) -> None:
-        now = time.monotonic()
-        queue = min(self._queues, key=lambda queue: queue.busy_until, default=None)
-        if not queue or (queue.busy_until > now + _LONGEST_BACKLOG and len(self._queues) < self._workers.most):
-            self._queues.append(queue := _Queue(self._take_idle() or self._start()))
-        queue.busy_until = max(queue.busy_until, now) + len(text) * _SECONDS_FOR_A_BYTE
-        job = queue.jobs[self._count] = reduce_strength, _job(text, product, target)
-        self._count += 1
-        if queue.process and not _sent(queue.process, [job]):
-            self._restart(queue)
+        if not self._jobs and not self._process:
+            self._process = _take_idle() or self._start()
+        self._jobs.append((self._workers.threads, reduce_strength, _job(text, product, target)))
+        if self._process and not _sent(self._process, self._jobs[-1:]):
+            self._restart()
 
     def results(self) -> list[bytes]:
         """In the order of the jobs."""
-        found: dict[int, bytes | str] = {}
-        for queue in self._queues:
-            if (results := _collect(queue)) is None:
-                self._restart(queue)  # It may have just ended for being idle.
-                results = _collect(queue)
-            if results is None:
-                raise Fail("LLVM's process has ended without a result. It may have run out of memory")
-            found.update(zip(queue.jobs, results))
-            queue.jobs.clear()
-        if failure := next((each for each in found.values() if isinstance(each, str)), None):
+        if (results := self._collect()) is None:
+            self._restart()  # It may have just ended for being idle.
+            results = self._collect()
+        if results is None:
+            raise Fail("LLVM's process has ended without a result. It may have run out of memory")
+        self._jobs.clear()
+        if failure := next((each for each in results if isinstance(each, str)), None):
             raise RuntimeError(failure)
-        return [result for _, result in sorted(found.items()) if isinstance(result, bytes)]
+        return results
 
-    def _take_idle(self) -> Process | None:
-        with suppress(IndexError):
-            while True:
-                owner, process = _idle.pop()
-                if owner == os.getpid():
-                    return process
-                process.close()
+    def _collect(self) -> list[Any] | None:
+        if self._process is None:
+            return [worker.compile_text(*job[-1]) for job in self._jobs]
+        with suppress(EOFError):
+            return worker.receive(self._process.output) if _sent(self._process, [None]) else None
         return None
 
     def _start(self) -> Process | None:
-        return self._workers.start(worker.__file__, ["llvmlite"])
+        if process := self._workers.start(worker.__file__, ["llvmlite"]):
+            process.detach()
+        return process
 
-    def _restart(self, queue: _Queue) -> None:
-        if queue.process:
-            queue.process.close()
-        queue.process = self._start()
-        if queue.process:
-            _sent(queue.process, queue.jobs.values())
+    def _restart(self) -> None:
+        if self._process:
+            self._process.close()
+        self._process = self._start()
+        if self._process:
+            _sent(self._process, self._jobs)
+
+
+def _take_idle() -> Process | None:
+    with suppress(IndexError):
+        while True:
+            owner, process = _idle.pop()
+            if owner == os.getpid():
+                return process
+            process.close()
+    return None
 
 
 def _sent(process: Process, messages: Iterable[Any]) -> bool:
@@ -138,11 +142,3 @@ def _sent(process: Process, messages: Iterable[Any]) -> bool:
             worker.send(process.input, message)
         return True
     return False
-
-
-def _collect(queue: _Queue) -> list[bytes | str] | None:
-    if queue.process is None:
-        return [worker.compile_text(*arguments) for _, arguments in queue.jobs.values()]
-    with suppress(EOFError):
-        return worker.receive(queue.process.output) if _sent(queue.process, [None]) else None
-    return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial, reduce
+from operator import attrgetter
 from typing import Any
 
 from jitort.codegen.llvm import arithmetic, dots
@@ -25,11 +26,15 @@ from jitort.ir.loops import Assign, Block, Buffer, Call, For, If, Prefetch, Stat
 from jitort.ir.sizes import Atom, Compound, Data, Lane, Size
 from jitort.ir.target import Target
 
+_BY_DEPTH = attrgetter("lanes", "depth")
 _GUARDED = frozenset({"load", "check", "call", "libm"})  # must not, or had better not, run unless they are chosen
 
 
 def lane_of(free: Collection[Atom]) -> Lane | None:
-    return next((atom for atom in free if isinstance(atom, Lane)), None)
+    for atom in free:
+        if isinstance(atom, Lane):
+            return atom
+    return None
 
 
 def routine_type(target: Target) -> str:
@@ -146,9 +151,10 @@ class Emitter:
     # Expressions
 
     def expr(self, expr: Expr) -> Value:
-        if expr not in self.done:
-            self.done[expr] = self.evaluate(expr)
-        return self.done[expr]
+        value = self.done.get(expr)
+        if value is None:
+            value = self.done[expr] = self.evaluate(expr)
+        return value
 
     def evaluate(self, expr: Expr) -> Value:
         f, element = self.f, element_type(expr.dtype)
@@ -266,7 +272,9 @@ class Emitter:
             return scalars[0]
         vector = Value("poison", scalars[0].element, len(scalars))
         for n, scalar in enumerate(scalars):
-            vector = self.f.pure(f"insertelement {vector}, {scalar}, i64 {n}", *vector[1:3], (vector, scalar))
+            vector = self.f.pure(
+                f"insertelement {vector}, {scalar}, i64 {n}", vector.element, vector.lanes, (vector, scalar)
+            )
         return vector
 
     # Sizes
@@ -276,13 +284,16 @@ class Emitter:
 
     def summands(self, size: Size) -> list[Value]:
         """Outermost first, so that partial sums leave their loops, and the constant last, to join an address."""
-        values = []
-        for monomial, factor in sizes.terms(size).items():
+        values, terms = [], sizes.terms(size)
+        for monomial, factor in terms.items():
             if monomial:
-                factors = [literal(factor)] * (factor != 1) + sorted(map(self.atom, monomial), key=_by_depth)
-                values.append(reduce(partial(self.f.binary, "mul"), factors))
-        constant = sizes.terms(size).get((), 0)
-        return sorted(values, key=_by_depth) + [literal(constant)] * (constant != 0 or not values)
+                first, *others = sorted(map(self.atom, monomial), key=_BY_DEPTH)
+                value = first if factor == 1 else self.f.binary("mul", literal(factor), first)
+                for other in others:
+                    value = self.f.binary("mul", value, other)
+                values.append(value)
+        values.sort(key=_BY_DEPTH)
+        return [*values, literal(terms.get((), 0))] if () in terms or not values else values
 
     def atom(self, atom: Atom) -> Value:
         if isinstance(atom, Data):
@@ -291,7 +302,7 @@ class Emitter:
             return literals(range(atom.width), "i64")
         if not isinstance(atom, Compound):
             return self.bound[atom]
-        if any(isinstance(each, Data) for each in atom.free):
+        if Data in map(type, atom.free):
             return self.compound(atom)
         # The statements of an unrolled tile share their quotients and minima, which nest deeply.
         return self.f.once((atom, *map(self.bound.get, atom.free)), partial(self.compound, atom))
@@ -313,15 +324,15 @@ class Emitter:
             return self.f.binary("icmp sge", self.size(margin), literal(0))
         # Narrow lanes compare twice as fast, and give a mask of the width that floats need.
         start = self.size(sizes.least(sizes.greatest(margin - step * lane, -(1 << 30)), 1 << 30))
-        thresholds = literals([-step * n for n in range(lane.width)], "i32")
+        thresholds = literals(tuple([-step * n for n in range(lane.width)]), "i32")
         return self.f.binary("icmp sge", self.f.convert("trunc", start, "i32"), thresholds)
 
     # Memory
 
     def pointer(self, buffer: Buffer, position: Size) -> Value:
-        pointer = self.bound[buffer]
+        pointer, kind = self.bound[buffer], _in_memory(buffer)
         for offset in self.summands(position) if position != 0 else ():
-            text = f"getelementptr {_in_memory(buffer)}, {pointer}, {offset}"
+            text = f"getelementptr {kind}, {pointer.text}, {offset.text}"
             pointer = self.f.pure(text, "ptr", max(pointer.lanes, offset.lanes), (pointer, offset))
         return pointer
 
@@ -378,7 +389,3 @@ class Emitter:
 
 def _in_memory(held: Buffer | Expr) -> str:
     return "i8" if held.dtype is BOOL else element_type(held.dtype)
-
-
-def _by_depth(value: Value) -> tuple[int, int]:
-    return value.lanes, value.depth

@@ -7,7 +7,6 @@ kept at the start of its scratch memory. The trips run in the same order however
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass
 
 from jitort.codegen.llvm.emitter import Emitter
 from jitort.codegen.llvm.ssa import Bindings
@@ -15,12 +14,13 @@ from jitort.ir import sizes
 from jitort.ir.dtypes import INT64
 from jitort.ir.expr import Expr, as_expr, as_index, maximum, minimum, when, where
 from jitort.ir.loops import Assign, Block, Buffer, Builder, For, Register, Statement
+from jitort.ir.record import record
 from jitort.ir.sizes import Size, Symbol, Var
 
 _FINISHED = -1  # The driver starts a task in the phase 0, and calls it until the phase is negative.
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Trips(For):
     """Only those from `start` on."""
 

@@ -9,26 +9,27 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import field
+from functools import lru_cache
 
 from jitort.ir.dtypes import DType
+from jitort.ir.record import mutable_record
 
 Bindings = dict[Hashable, "Value"]
 
 
-class Value(NamedTuple):
-    name: str
-    element: str  # an LLVM type
-    lanes: int = 1
-    depth: int = 0  # of the scope that defines it
+class Value:
+    """`element` is an LLVM type, and `depth` that of the scope that defines it."""
 
-    @property
-    def type(self) -> str:
-        return vector_type(self.element, self.lanes)
+    __slots__ = "depth", "element", "lanes", "name", "text", "type"
+
+    def __init__(self, name: str, element: str, lanes: int = 1, depth: int = 0) -> None:
+        self.name, self.element, self.lanes, self.depth = name, element, lanes, depth
+        self.type = element if lanes == 1 else f"<{lanes} x {element}>"
+        self.text = f"{self.type} {name}"
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return self.text
 
 
 def vector_type(element: str, lanes: int) -> str:
@@ -44,14 +45,15 @@ def literal(number: float, element: str = "i64", lanes: int = 1) -> Value:
     return Value(text if lanes == 1 else f"splat ({element} {text})", element, lanes)
 
 
-def literals(numbers: Sequence[int], element: str) -> Value:
+@lru_cache(256)
+def literals(numbers: tuple[int, ...] | range, element: str) -> Value:
     return Value(f"<{', '.join(f'{element} {number}' for number in numbers)}>", element, len(numbers))
 
 
 ALWAYS = literal(1, "i1")
 
 
-@dataclass
+@mutable_record
 class _Scope:
     before_loop: bool = False  # Runs just before a loop's first trip; the next scope is that loop's body.
     lines: list[str] = field(default_factory=list)
@@ -84,14 +86,19 @@ class Function:
 
     def pure(self, text: str, element: str, lanes: int, operands: Iterable[Value], may_fault: bool = False) -> Value:
         """An instruction whose result depends on its operands alone. If it may fault, it passes no branch."""
-        if text not in self._known:
-            ready = max([operand.depth for operand in operands], default=0)
-            places = range(max(ready, self.depth - 1) if may_fault else ready, self.depth)
-            depth = next((place for place in places if self.scopes[place].before_loop), self.depth)
-            value = self._known[text] = self.fresh(element, lanes, depth)
-            self.scopes[depth].lines.append(f"{value.name} = {text}")
-            self.scopes[depth].known.append(text)
-        return self._known[text]
+        if value := self._known.get(text):
+            return value
+        scopes = self.scopes
+        depth = len(scopes) - 2 if may_fault and len(scopes) > 1 else 0
+        for operand in operands:
+            if operand.depth > depth:
+                depth = operand.depth
+        while depth < len(scopes) - 1 and not scopes[depth].before_loop:
+            depth += 1
+        value = self._known[text] = Value(f"%v{next(self._numbers)}", element, lanes, depth)
+        scopes[depth].lines.append(f"{value.name} = {text}")
+        scopes[depth].known.append(text)
+        return value
 
     def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
         """What `make` gives, which must follow from the key and take only pure instructions."""
@@ -111,20 +118,20 @@ class Function:
         return self.shuffle(first, [0] * lanes)
 
     def alike(self, *values: Value) -> list[Value]:
-        lanes = max(value.lanes for value in values)
-        return [self.splat(value, lanes) for value in values]
+        lanes = max([value.lanes for value in values])
+        return [value if value.lanes == lanes else self.splat(value, lanes) for value in values]
 
     def shuffle(self, value: Value, order: Sequence[int], second: Value | None = None) -> Value:
         if len(order) == 1:
             return self.pure(f"extractelement {value}, i64 {order[0]}", value.element, 1, [value])
         pair = value, second or Value("poison", value.element, value.lanes)
-        text = f"shufflevector {pair[0]}, {pair[1]}, {literals(order, 'i32')}"
+        text = f"shufflevector {pair[0]}, {pair[1]}, {literals(tuple(order), 'i32')}"
         return self.pure(text, value.element, len(order), pair)
 
     def binary(self, opcode: str, a: Value, b: Value) -> Value:
         if a.lanes != b.lanes:
             a, b = self.alike(a, b)
-        return self.pure(f"{opcode} {a}, {b.name}", "i1" if "cmp" in opcode else a.element, a.lanes, (a, b))
+        return self.pure(f"{opcode} {a.text}, {b.name}", "i1" if "cmp" in opcode else a.element, a.lanes, (a, b))
 
     def convert(self, opcode: str, value: Value, element: str) -> Value:
         return self.pure(f"{opcode} {value} to {vector_type(element, value.lanes)}", element, value.lanes, [value])
@@ -134,8 +141,9 @@ class Function:
         return self.pure(f"select {test}, {yes}, {no}", yes.element, yes.lanes, (test, yes, no))
 
     def call_text(self, name: str, result: str, arguments: Sequence[Value]) -> str:
-        self.declarations[name] = f"declare {result} @{name}({', '.join(argument.type for argument in arguments)})"
-        return f"call {result} @{name}({', '.join(map(str, arguments))})"
+        if name not in self.declarations:
+            self.declarations[name] = f"declare {result} @{name}({', '.join(each.type for each in arguments)})"
+        return f"call {result} @{name}({', '.join([each.text for each in arguments])})"
 
     def intrinsic(self, name: str, *arguments: Value) -> Value:
         """One of LLVM's own functions whose arguments and result have one type."""
@@ -169,10 +177,10 @@ class Function:
             for key, value in current.items()
         ]
         after = self.label = self._new_label()
-        self.write(f"br label %{entry}" if test == ALWAYS else f"br {test}, label %{entry}, label %{after}")
+        self.write(f"br label %{entry}" if test is ALWAYS else f"br {test}, label %{entry}, label %{after}")
         self.scopes[-1].lines += [f"{entry}:", *before, f"br label %{head}", f"{head}:", *phis, *body]
         self.scopes[-1].lines += [f"br {again}, label %{head}, label %{after}", f"{after}:"]
-        if test == ALWAYS:
+        if test is ALWAYS:
             return {key: self._join((final[key], latch)) for key in initial}
         return {key: self._join((value, origin), (final[key], latch)) for key, value in initial.items()}
 

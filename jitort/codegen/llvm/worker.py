@@ -8,9 +8,10 @@ from __future__ import annotations
 import marshal
 import os
 import sys
-from functools import cache
-from queue import Empty, SimpleQueue
-from threading import Thread
+from functools import cache, lru_cache
+from queue import Empty, Queue, SimpleQueue
+from threading import Thread, get_ident
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 OBJECT, OPTIMISED_OBJECT, ASSEMBLY = "object", "optimised object", "assembly"
@@ -24,7 +25,7 @@ def compile_text(text: str, product: str, architecture: str, features: tuple[str
     """`system` is part of a triple, such as `windows`, or empty for this machine's."""
     import llvmlite.binding as llvm
 
-    machine = _machine(architecture, features, system or llvm.get_process_triple())
+    machine = _machine(architecture, features, system or llvm.get_process_triple(), get_ident())
     module = llvm.parse_assembly(text, llvm.create_context())  # A shared context would keep every constant for ever.
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
@@ -49,11 +50,18 @@ def receive(pipe: BinaryIO) -> Any:
 
 
 @cache
-def _machine(architecture: str, features: tuple[str, ...], system: str) -> Any:
+def _initialize() -> None:
     import llvmlite.binding as llvm
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+
+
+@lru_cache(16)
+def _machine(architecture: str, features: tuple[str, ...], system: str, thread: int) -> Any:
+    import llvmlite.binding as llvm
+
+    _initialize()
     triple, reserved = _convention(architecture, system)
     listed = ",".join(f"+{feature}" for feature in [*features, *reserved])
     return llvm.Target.from_triple(triple).create_target_machine(
@@ -72,27 +80,49 @@ def _convention(architecture: str, system: str) -> tuple[str, list[str]]:
 
 def _serve() -> None:
     """Compile jobs as they come. None asks for all their results. The process ends with its input, or when idle."""
-    jobs: SimpleQueue[Any] = SimpleQueue()
-    Thread(target=_listen, args=(jobs,), daemon=True).start()
+    messages: SimpleQueue[Any] = SimpleQueue()
+    Thread(target=_listen, args=(messages,), daemon=True).start()
     import llvmlite.binding as llvm
 
+    # llvmlite lets one thread at a time into LLVM. Ours share no context and no machine, so they need not wait.
+    _initialize()
+    llvm.ffi.lib._lock._lock = SimpleNamespace(acquire=lambda: None, release=lambda: None)
+    jobs: Queue[Any] = Queue()
     results: list[bytes | str] = []
+    threads, reduces_strength = 0, True
     while True:
         try:
-            job = jobs.get(timeout=None if results else IDLE_SECONDS)
+            message = messages.get(timeout=None if results else IDLE_SECONDS)
         except Empty:
             os._exit(0)
-        if job is None:
+        if message is None:
+            jobs.join()
             send(sys.stdout.buffer, results)
             results = []
             continue
-        # Loop strength reduction takes half of LLVM's time. Its switch is global, so only a worker may touch it.
-        reduce_strength, arguments = job
-        llvm.set_option("jitort", f"-disable-lsr={int(not reduce_strength)}")
-        try:
-            results.append(compile_text(*arguments))
-        except RuntimeError as error:
-            results.append(str(error))
+        most_threads, reduce_strength, arguments = message
+        if reduce_strength != reduces_strength:  # That pass takes half of LLVM's time, and its switch is global.
+            jobs.join()
+            llvm.set_option("jitort", f"-disable-lsr={int(not reduce_strength)}")
+            reduces_strength = reduce_strength
+        if threads <= jobs.unfinished_tasks and threads < most_threads:
+            Thread(target=_work, args=(jobs,), daemon=True).start()
+            threads += 1
+        results.append(b"")
+        jobs.put((results, len(results) - 1, arguments))
+
+
+def _work(jobs: Queue[Any]) -> None:
+    try:
+        while True:
+            results, position, arguments = jobs.get()
+            try:
+                results[position] = compile_text(*arguments)
+            except RuntimeError as error:
+                results[position] = str(error)
+            jobs.task_done()
+    finally:
+        os._exit(1)
 
 
 def _listen(jobs: SimpleQueue[Any]) -> None:

@@ -13,7 +13,7 @@ from jitort.ir.target import CACHE_LINE
 
 def streams_of(exprs: Iterable[Expr], rows: Iterable[Var], column: Var) -> list[Expr]:
     """The loads that run along the column, in other memory for each row."""
-    loads = [part for part in walk(*exprs) if part.op == "load" and not part.parts() and not part.subject.scratch]
+    loads = [part for part in walk(*exprs) if part.op == "load" and not part.parts and not part.subject.scratch]
     return [load for load in loads if sizes.stride(load.indices[0], column) == 1 and not load.free.isdisjoint(rows)]
 
 

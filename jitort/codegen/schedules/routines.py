@@ -55,7 +55,7 @@ class Later(NamedTuple):
 
 def along_depth(left: Expr, rows: tuple[Var, ...], depth: tuple[Var, ...]) -> tuple[Size | None, Size]:
     """The part of the left's index that the depth adds, if all rows agree on it, and its step in the last loop."""
-    if left.op != "load" or left.parts():
+    if left.op != "load" or left.parts:
         return None, 0
     index = left.indices[0]
     along, step = index - sizes.substitute(index, dict.fromkeys(depth, 0)), sizes.stride(index, depth[-1])

@@ -105,7 +105,7 @@ def _price(nest: Nest, var: Var | None, lanes: int, interleaved: Container[Buffe
 def _turn(rows: Sequence[Var], nests: list[Nest], lanes: int, price: float) -> tuple[Var, Var] | None:
     """The loops along which to read and to write, if a transposition in between is cheaper than the given price."""
     nest = nests[0]
-    if nests[1:] or nest.axes or nest.over or nest.target.parts() or nest.target.dtype is BOOL:
+    if nests[1:] or nest.axes or nest.over or nest.target.parts or nest.target.dtype is BOOL:
         return None
     written = next((var for var in rows if sizes.stride(nest.target.indices[0], var) == 1), None)
     loads_only = replace(nest, target=nest.value)
@@ -201,7 +201,9 @@ def _reduce_lanewise(nest: Nest, rows: list[_Row], outer: Values, lanes: int) ->
     points: list[Values] = [{last: n} for n in range(sizes.fixed(last.extent))] if unrolled else [{}]
     totals = [b.register(identity(nest.combiner, nest.value.dtype), lanes) for _ in rows]
     for inner, _ in rows[0].loops(nest.over[: -1 if unrolled else None], None):
-        terms = [row.at(nest.value, outer | inner | point) for row in rows for point in points]
+        shared = {var: value for var, value in rows[0].values.items() if rows[-1].values[var] == value}
+        value = Rewriter(shared | outer | inner)(nest.value) if rows[1:] else nest.value  # Once, and not for each term.
+        terms = [row.at(value, outer | inner | point) for row in rows for point in points]
         for number, term in windows.in_order(b, terms, lanes):
             total = totals[number // len(points)]
             b.assign(total, _combine(nest, total.value, term))

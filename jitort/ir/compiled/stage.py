@@ -7,7 +7,7 @@ start defines several times faster than it would dataclasses.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -164,4 +164,4 @@ class Store(Protocol):
 
     def ensure_code(self, key: str, make: Callable[[], Code]) -> Code: ...
 
-    def ensure_weight(self, key: str, make: Callable[[], np.ndarray]) -> None: ...
+    def ensure_weights(self, makers: Mapping[str, Callable[[], np.ndarray]]) -> None: ...

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from jitort.ir import fused, sizes
 from jitort.ir.dtypes import FLOAT32, INT8, INT32, UINT8
 from jitort.ir.expr import Expr, Rewriter, as_expr, const, fma, rint, walk, when, where
 from jitort.ir.loops import Register, loaded_as
+from jitort.ir.record import record
 from jitort.ir.sizes import Compound, Shape, Var, ceil_div
 from jitort.ir.target import Target
 from jitort.lower.contraction.halves import WideningProduct
@@ -27,7 +28,7 @@ _LONGEST_RUN, _SHORTEST_RUN = 32, 16
 _LOW_HALVES = 0x0F0F0F0F
 
 
-@dataclass(frozen=True)
+@record
 class BlockWeights:
     """`(codes[n, k] - zeros[n, k // block]) * scales[n, k // block]`, all constant. The codes are uint8."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
@@ -13,11 +13,12 @@ from jitort.ir import fused, sizes
 from jitort.ir.dtypes import INT8, INT16, INT32, UINT8, DType
 from jitort.ir.expr import Expr, Rewriter, const, walk, when
 from jitort.ir.loops import loaded_as
+from jitort.ir.record import record
 from jitort.ir.sizes import Size, Var
 from jitort.ir.target import Target
 from jitort.lower.contraction.product import Sum, Tiled, in_panels, stored, tensor_of
 from jitort.lower.contraction.steps import IntegerSum, as_integer_sum, steps_of
-from jitort.lower.tensor import Computed, Tensor, folding
+from jitort.lower.tensor import Computed, Constant, Tensor, folding
 
 
 def as_integer_product(total: Sum, target: Target) -> Tensor | None:
@@ -38,6 +39,18 @@ def word_of(parts: list[Expr]) -> Expr:
     return reduce(operator.or_, [(part.cast(INT32) & (1 << bits) - 1) << n * bits for n, part in enumerate(parts)])
 
 
+def _constant_words(weights: Tensor, word: Var) -> Tensor:
+    """The same as `word_of` along the last axis, without its arithmetic."""
+    shape = tuple(map(sizes.fixed, (*weights.shape[:-1], word.extent)))
+
+    def load() -> np.ndarray:
+        words, values = np.zeros(shape, np.int32), folding.fold(weights)
+        words.view(values.dtype)[..., : values.shape[-1]] = values
+        return words
+
+    return Constant(shape, INT32, load, lambda: f"words {folding.digest(weights)}")
+
+
 class _WordProduct(Tiled):
     """`left` is a read whose memory is padded to whole words. `right` is of the same width, and is packed here."""
 
@@ -48,7 +61,11 @@ class _WordProduct(Tiled):
         places = [count * word + n for n in range(count)]
         self.batch, self.rows, self.depth, self.kind = total.batch, total.rows, (*outer, word), kind
         self.lefts = [Rewriter({k: place})(left) for place in places]
-        words = word_of([when(place < k.extent, Rewriter({k: place})(right), 0) for place in places])
+        others = [var for var in (*self.batch, total.column, *outer) if var in right.free]
+        if folding.worth_folding(weights := tensor_of(right, (*others, k))):
+            words = _constant_words(weights, word)[*others, word]
+        else:
+            words = word_of([when(place < k.extent, Rewriter({k: place})(right), 0) for place in places])
         self.right = in_panels(words, self.batch, self.depth, total.column, width)
         bound = (*self.depth, self.right.panel, self.right.offset)
         super().__init__(total.axes, total.column, bound, (self.lefts[0], self.right.value))
@@ -63,7 +80,7 @@ class _WordProduct(Tiled):
         return self.kind(self.batch, self.rows, self.column, self.depth, right, left, epilogue)
 
 
-@dataclass(frozen=True)
+@record
 class _Bytes:
     """An integer operand as `code - zero`: a byte and its zero point."""
 

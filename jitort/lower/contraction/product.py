@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from jitort.ir import fused, sizes
 from jitort.ir.expr import Expr, Rewriter, walk, when
+from jitort.ir.record import record
 from jitort.ir.sizes import Data, Shape, Size, Var
 from jitort.lower.tensor import Computed, Tensor, variables
 
 
-@dataclass(frozen=True)
+@record
 class Sum:
     """`left * right` summed over `depth`, at each value of `axes`. Of the two, only `right` depends on `column`."""
 

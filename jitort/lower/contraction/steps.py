@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from jitort.ir import fused, sizes
 from jitort.ir.dtypes import FLOAT32, INT16, INT32
 from jitort.ir.expr import Expr, when
+from jitort.ir.record import record
 from jitort.ir.sizes import Data
 from jitort.lower.contraction.product import Sum, definition, tensor_of
 from jitort.lower.tensor import Constant, Tensor
@@ -14,7 +15,7 @@ from jitort.lower.tensor import Constant, Tensor
 _DEEPEST = 12  # steps from an operand back to its codes
 
 
-@dataclass(frozen=True)
+@record
 class Steps:
     """An operand as `count * scale`. `count` is an int32 from `low` to `high`, made straight from narrow codes."""
 
@@ -60,7 +61,7 @@ def steps_of(value: Expr, fuel: int = _DEEPEST) -> Steps | None:
     return None
 
 
-@dataclass(frozen=True)
+@record
 class IntegerSum:
     """A sum of products whose operands fit in int16, once the scales of dequantised floats are factored out."""
 

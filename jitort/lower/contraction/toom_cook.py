@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from fractions import Fraction
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ class Transform(NamedTuple):
         return Transform(self.inputs, whole / twos[:, None], self.outputs * twos, divisor)
 
 
+@cache
 def transform(outputs: int, taps: int) -> Transform:
     points = _POINTS[: outputs + taps - 2]
 

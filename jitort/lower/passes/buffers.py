@@ -5,7 +5,6 @@ from __future__ import annotations
 import bisect
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from jitort.graph.model import Node
@@ -15,6 +14,7 @@ from jitort.ir.dtypes import DType
 from jitort.ir.expr import Expr, Rewriter, const
 from jitort.ir.fused import Epilogue, Fused, Nest, RowPasses
 from jitort.ir.loops import Buffer, Kernel, Register, rewrite_block
+from jitort.ir.record import record
 from jitort.ir.sizes import Atom, Shape, Size, Var
 from jitort.lower.contraction.product import Tiled
 from jitort.lower.passes.fusion import Anchor, Fusion, Group, Part, innermost_loop
@@ -26,7 +26,7 @@ from jitort.lower.tensor.procedure import Called, Repeated, Written
 Results = dict[Tensor, tuple[str, DType]]
 
 
-@dataclass(frozen=True)
+@record
 class Contents:
     """What a buffer holds, for reports."""
 
@@ -35,7 +35,7 @@ class Contents:
     declined: str  # why it was not fused with its readers
 
 
-@dataclass(frozen=True)
+@record
 class _Placed:
     buffer: Buffer
     strides: Shape

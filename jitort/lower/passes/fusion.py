@@ -13,10 +13,11 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from jitort.ir import sizes
 from jitort.ir.expr import Expr, cost, walk
+from jitort.ir.record import mutable_record, record
 from jitort.ir.sizes import Atom, Compound, Shape, Size, Var
 from jitort.lower.contraction.product import Tiled
 from jitort.lower.tensor import Computed, Input, Tensor, folding, variables
@@ -27,7 +28,7 @@ _MOST_LOCALS = 16
 _LARGEST_ROW = 1 << 17  # elements; more would leave the cache between two passes
 
 
-@dataclass(eq=False)
+@mutable_record
 class Part:
     """One loop nest of a kernel: `tensor[index] = value`, with the reads in `inlined` replaced."""
 
@@ -44,7 +45,7 @@ class Part:
         return variables(self.index) + self.over
 
 
-@dataclass(eq=False)
+@mutable_record
 class Group:
     """One kernel. The first part is its root, and the others are its locals, last first."""
 
@@ -55,7 +56,7 @@ class Group:
     anchor: Anchor | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Anchor:
     product: Tiled
     read: Expr
@@ -63,13 +64,13 @@ class Anchor:
     prologue: Part | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Use:
     part: Part
     read: Expr
 
 
-@dataclass
+@mutable_record
 class Fusion:
     groups: list[Group] = field(default_factory=list)  # in the order in which they run
     folded: list[Tensor] = field(default_factory=list)

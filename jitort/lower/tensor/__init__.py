@@ -6,6 +6,7 @@ Nothing here decides what is stored. A view is resolved the moment that it is in
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cached_property
 from typing import Any, Protocol
@@ -18,7 +19,7 @@ from jitort.ir.dtypes import DType
 from jitort.ir.errors import Fail, InvalidArgument, InvalidGraph
 from jitort.ir.expr import Expr, Operand, Rewriter, Scalar, as_expr, check, const, node, walk, when
 from jitort.ir.guards import equal, require, require_equal
-from jitort.ir.sizes import Atom, Compound, Data, Shape, Size, Var
+from jitort.ir.sizes import Compound, Data, Shape, Size, Symbolic, Var
 from jitort.lower.tensor import broadcasting
 
 MOST_ELEMENTS = 1 << 56  # Far beyond any memory, and sizes in bytes still fit in 64 bits.
@@ -50,14 +51,17 @@ class Tensor(Operand):
         self.dtype = dtype.wide
         self.declared: DType | None = None
         self.sources = tuple(dict.fromkeys(sources))
-        self.counters: frozenset[Atom] = frozenset().union(*[source.counters for source in self.sources])
+        self.counters = sizes.NO_ATOMS
+        for source in self.sources:
+            if source.counters:
+                self.counters |= source.counters
         self.serial = next(sizes.serials)
 
     @property
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def size(self) -> Size:
         return sizes.product(self.shape)
 
@@ -67,12 +71,16 @@ class Tensor(Operand):
         return self.declared or self.dtype
 
     def __getitem__(self, index: Size | Sequence[Size]) -> Expr:
-        index = index if isinstance(index, Sequence) else (index,)
-        if len(index) != self.rank:
+        index = (index,) if isinstance(index, (int, Symbolic)) else index
+        if len(index) != len(self.shape):
             raise InvalidGraph(f"an operand has rank {self.rank}, and should have rank {len(index)}")
-        element = self.element(tuple(0 if extent == 1 else i for i, extent in zip(index, self.shape)))
+        if 1 not in self.shape:
+            return self.element(tuple(index))
+        element = self.element(tuple([0 if extent == 1 else i for i, extent in zip(index, self.shape)]))
         for i, extent in zip(index, self.shape):
-            for atom in sizes.atoms(i) if extent == 1 else ():  # The index is dropped, and must still be checked.
+            for atom in (
+                sizes.atoms(i) if extent == 1 and not isinstance(i, int) else ()
+            ):  # The index is dropped, and must still be checked.
                 if isinstance(atom, Data) and atom.expr.op == "check":
                     element = check(atom.expr.args[0], element, atom.expr.subject)
         return element
@@ -91,7 +99,7 @@ class Tensor(Operand):
         """The element at `index` of this tensor broadcast to `shape`, which it is known to fit."""
         skipped = len(shape) - self.rank
         pairs = zip(index[skipped:], self.shape, shape[skipped:])
-        return self[[i if own != 1 and equal(own, extent) else 0 for i, own, extent in pairs]]
+        return self[[i if own != 1 and (own is extent or equal(own, extent)) else 0 for i, own, extent in pairs]]
 
     def _at_any(self, index: Sequence[Size], shape: Shape) -> Expr:
         """Like `at`, with no guard on which extents are 1."""
@@ -241,17 +249,18 @@ class Computed(Tensor):
         pinned: bool = False,
     ) -> None:
         shape = tuple(shape)
-        self.axes = tuple(sizes.variable(extent) for extent in shape)
+        self.axes = tuple(map(sizes.variable, shape))
         reduced = tuple(sizes.variable(extent, "k") for extent in over)
         self.body = as_expr(element(self.axes, reduced))
         self.over = variables(reduced)
         self.combiner = combiner if self.over else ""
         self.pinned = pinned
         self.destination: Expr | None = None  # where to store it, in another tensor's buffer
-        parts = list(walk(self.body))
+        parts = walk(self.body)
         super().__init__(shape, self.body.dtype, [part.subject for part in parts if part.op == "read"])
-        outer = {atom for atom in self.body.free if not isinstance(atom, Data)} - {*self.axes, *self.over}
-        self.counters |= {atom for atom in outer if isinstance(atom, Var)}
+        outer = [atom for atom in self.body.free.difference(self.axes, self.over) if not isinstance(atom, Data)]
+        if counters := [atom for atom in outer if isinstance(atom, Var)]:
+            self.counters = self.counters.union(counters)
         self.is_constant = (
             not outer
             and all(source.is_constant for source in self.sources)
@@ -284,7 +293,7 @@ def compute(shape: Iterable[Size], element: Callable[..., Scalar]) -> Tensor:
 
 def compute_parts(shapes: Sequence[Shape], element: Callable[..., Scalar]) -> Tensor:
     """Like `compute` for the shapes joined, but `element` gets one tuple of indices for each of them."""
-    ends = np.cumsum([len(shape) for shape in shapes]).tolist()
+    ends = list(itertools.accumulate(map(len, shapes)))
     joined = [extent for shape in shapes for extent in shape]
     return compute(joined, lambda *i: element(*[i[end - len(shape) : end] for shape, end in zip(shapes, ends)]))
 
@@ -324,7 +333,7 @@ def ancestors(tensors: Iterable[Tensor], known: Container[Tensor] = ()) -> list[
 
 
 def variables(index: Iterable[Size]) -> tuple[Var, ...]:
-    return tuple(i for i in index if isinstance(i, Var))
+    return tuple([i for i in index if isinstance(i, Var)])
 
 
 def normal_axis(axis: int, rank: int) -> int:
@@ -387,6 +396,8 @@ def _broadcast(a: Size, b: Size, shapes: tuple[Shape, Shape]) -> Size:
 
 def _nesting(size: Size) -> float:
     """How deeply compounds are nested. An index that depends on data counts as endless."""
+    if isinstance(size, (int, Var)):
+        return 0
     depths = [
         np.inf if isinstance(atom, Data) else 1 + max(_nesting(atom.left), _nesting(atom.right))
         for atom in sizes.atoms(size)

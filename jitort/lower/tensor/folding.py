@@ -5,6 +5,7 @@ It uses only operations whose results IEEE 754 fixes, so every machine folds to 
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -155,6 +156,10 @@ def _work(tensor: Tensor) -> int:
     return sizes.fixed(tensor.size * sizes.product(var.extent for var in over))
 
 
+def _is_linear(index: Size) -> bool:
+    return all(len(monomial) < 2 and all(isinstance(atom, Var) for atom in monomial) for monomial in sizes.terms(index))
+
+
 class _Evaluation:
     """One tensor's body for all indices at once. Each loop variable runs along an array axis of its own."""
 
@@ -200,6 +205,8 @@ class _Evaluation:
                 return self.read(self.values[expr.subject], expr.indices)
             case "when":
                 test = self.expr(expr.args[0])
+                if test.all():
+                    return self.expr(expr.args[1])
                 return np.where(test, self.under(test, expr.args[1]), self.under(~test, expr.args[2]))
         args = [self.expr(arg) for arg in expr.args]
         match expr.op:
@@ -223,15 +230,22 @@ class _Evaluation:
     def read(self, array: np.ndarray, index: tuple[Size, ...]) -> np.ndarray:
         if array.size == 0:
             return np.zeros((), array.dtype)
-        steps = [[sizes.stride(i, var) for var in self.variables] for i in index]
-        in_range = all(low >= 0 and high < n for (low, high), n in zip(map(sizes.bounds, index), array.shape))
-        if in_range and all(isinstance(step, int) for row in steps for step in row):  # A view: nothing is copied.
-            origin = dict.fromkeys(self.variables, 0)
-            starts: Any = (*[slice(self.size(sizes.substitute(i, origin)).item(), None) for i in index], ...)
-            corner = array[starts]
-            strides = np.array(array.strides, np.int64) @ np.array(steps, np.int64).reshape(
-                len(index), len(self.extents)
-            )
-            shape = [extent if stride else 1 for extent, stride in zip(self.extents, strides)]
-            return np.lib.stride_tricks.as_strided(corner, shape, strides.tolist(), writeable=False)
+        if (view := self.view(array, index)) is not None:
+            return view
         return array[tuple(np.clip(self.size(i), 0, n - 1) for i, n in zip(index, array.shape))]
+
+    def view(self, array: np.ndarray, index: tuple[Size, ...]) -> np.ndarray | None:
+        """The elements without a gather, if they lie evenly. Those out of range are of no account."""
+        if not all(map(_is_linear, index)):  # The quotients of a reshape cancel in the flat position.
+            position = sizes.flatten(index, array.shape)
+            return self.view(array.reshape(-1), (position,)) if _is_linear(position) else None
+        limits = [*map(sizes.bounds, index)]
+        widths = [(int(max(-low, 0)), int(max(high + 1 - n, 0))) for (low, high), n in zip(limits, array.shape)]
+        if math.prod(n + sum(pair) for n, pair in zip(array.shape, widths)) > 2 * array.size + _ALWAYS_FOLDED:
+            return None
+        steps = [[sizes.terms(i).get((var,), 0) for var in self.variables] for i in index]
+        array = np.pad(array, widths) if any(map(any, widths)) else array
+        starts: Any = (*[slice(sizes.terms(i).get((), 0) + before, None) for i, (before, _) in zip(index, widths)], ...)
+        strides = [sum(map(operator.mul, array.strides, column)) for column in zip(*steps)] or [0] * len(self.extents)
+        shape = [extent if stride else 1 for extent, stride in zip(self.extents, strides)]
+        return np.lib.stride_tricks.as_strided(array[starts], shape, strides, writeable=False)

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from jitort.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING
 from jitort.ir.errors import InvalidGraph
 from jitort.ir.expr import Expr, all_of, as_index, floor, maximum, minimum, when, where
+from jitort.ir.record import record
 from jitort.ir.sizes import Shape, Size
 from jitort.lower.tensor import Tensor, compute
 
 FAR = float(1 << 40)  # Beyond any tensor, and safe to convert.
 
 
-@dataclass(frozen=True)
+@record
 class Filter:
     """The weight of a neighbour, by its distance. It is zero from `reach` on."""
 
@@ -35,7 +35,7 @@ def cubic(a: float = -0.75) -> Filter:
     return Filter(2, weight)
 
 
-@dataclass(frozen=True)
+@record
 class Taps:
     """For some positions, the places of their neighbours and their weights, along a new last axis."""
 

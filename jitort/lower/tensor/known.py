@@ -8,7 +8,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -21,6 +20,7 @@ from jitort.ir.dtypes import BOOL, INT64, DType, convert
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Expr, identity
 from jitort.ir.guards import equal, pin, require
+from jitort.ir.record import record
 from jitort.ir.sizes import Atom, Comparison, Compound, Data, Size, Symbol, Symbolic
 from jitort.lower.tensor import Computed, Input, Tensor, folding
 
@@ -84,7 +84,7 @@ def evident_sizes(tensor: Tensor) -> list[Size] | None:
         return None
 
 
-@dataclass(frozen=True)
+@record
 class _Ratio:
     """The float nearest to `top / bottom`, where `bottom` is positive and `top` is small enough to be exact."""
 
@@ -111,7 +111,7 @@ def _all(tensor: Tensor, may_guard: bool) -> list[Any]:
     if (array := folding.constant(tensor)) is not None:
         return array.reshape(-1).tolist()
     shape = [pin(extent) for extent in tensor.shape]
-    if np.prod(shape, dtype=float) > MOST_KNOWN:
+    if math.prod(shape) > MOST_KNOWN:
         raise InvalidArgument(f"a tensor of shape {shape} is too large to hold sizes")
     indices = list(itertools.product(*map(range, shape)))
     stack = [(tensor, index) for index in indices]  # A chain of any length is walked without recursion.
@@ -138,7 +138,7 @@ def _element(tensor: Tensor, index: tuple[int, ...], may_guard: bool) -> Any:
     if not tensor.over:
         return _Interpreter(outer, may_guard).expr(tensor.body)
     extents = [var.extent for var in tensor.over if isinstance(var.extent, int)]
-    if len(extents) < len(tensor.over) or np.prod(extents, dtype=float) > _MOST_REDUCED or _reads_input(tensor):
+    if len(extents) < len(tensor.over) or math.prod(extents) > _MOST_REDUCED or _reads_input(tensor):
         raise NeedsData  # A count of fed values would otherwise guard on each of them.
     points = [outer | dict(zip(tensor.over, point)) for point in itertools.product(*map(range, extents))]
     start, combine = identity(tensor.combiner, tensor.dtype), _Interpreter(outer, may_guard).operation

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 from jitort.ir import dtypes
 from jitort.ir.dtypes import BFLOAT16, FLOAT8E8M0, FLOAT32, FLOAT64, INT32, STRING, UNSIGNED_BY_BYTES, DType
 from jitort.ir.errors import InvalidGraph
 from jitort.ir.expr import Expr, maximum, minimum, rint, where
+from jitort.ir.record import record
 
 # The layout of a float32.
 _FRACTION_BITS = 23
@@ -18,7 +18,7 @@ _SIGN = -(1 << 31)
 _LEAST_POWER = 2.0**-_BIAS  # of float8e8m0, which has the exponent of a float32 and nothing else
 
 
-@dataclass(frozen=True)
+@record
 class _Format:
     """A sign, an exponent and a fraction. `nan` tells which codes are not numbers."""
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Scalar
 from jitort.ir.guards import require
+from jitort.ir.record import record
 from jitort.ir.sizes import Shape, Size, ceil_div, greatest, least
 from jitort.lower.tensor import Tensor
 from jitort.lower.tensor.views import padded
@@ -16,7 +17,7 @@ _SAME = "SAME_UPPER", "SAME_LOWER"
 _FEW_TAPS = 16  # A window of so few taps is not trimmed: a fixed count is worth more than the smallest.
 
 
-@dataclass(frozen=True)
+@record
 class Window:
     """Each field has one entry for each spatial axis."""
 

@@ -52,7 +52,7 @@ class DiskStore(MemoryStore):
             self._write(f"kernels/{key_of(key)}", self._code[key])
         return self._code[key]
 
-    def ensure_weight(self, key: str, make: Callable[[], np.ndarray]) -> None:
+    def _ensure_weight(self, key: str, make: Callable[[], np.ndarray]) -> None:
         if key in self._weights or (sources_are_unchanged() and self._find_weight(key)):
             return
         name, weight = f"weights/{key_of(key)}", np.ascontiguousarray(make()).reshape(-1).view(np.uint8)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jitort.ir.compiled.stage import Code, CompiledKernel, Entry, Stage
 from jitort.runtime.memory.addresses import aligned
+from jitort.runtime.system.side_threads import share_work
 
 MOST_SHARED_CODE = 2048  # of some kilobytes each
+_MOST_PACKERS = 3  # threads; Python's lock leaves no work for more
 
 _shared_code: OrderedDict[str, Any] = OrderedDict()  # the least recently used first
 
@@ -36,7 +39,10 @@ class MemoryStore:
             _shared_code.popitem(last=False)
         return code
 
-    def ensure_weight(self, key: str, make: Callable[[], np.ndarray]) -> None:
+    def ensure_weights(self, makers: Mapping[str, Callable[[], np.ndarray]]) -> None:
+        share_work([partial(self._ensure_weight, *item) for item in makers.items()], _MOST_PACKERS)
+
+    def _ensure_weight(self, key: str, make: Callable[[], np.ndarray]) -> None:
         if key not in self._weights:
             self._weights.setdefault(key, aligned(make()))
 

@@ -34,6 +34,9 @@ class Helper:
         self.input: Any = self._process.stdin
         self.output: Any = self._process.stdout
         self.close = weakref.finalize(self, _close, self._process)
+
+    def detach(self) -> None:
+        """Waits until it is no child of this process."""
         if sys.platform != "win32":
             self._process.wait()
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from jitort.ir.dtypes import FLOAT64
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Expr, as_index, const, where
 from jitort.ir.guards import equal, require
+from jitort.ir.record import record
 from jitort.ir.sizes import Shape, Size
 from jitort.ir.target import Target
 from jitort.lower.contraction import contract
@@ -24,7 +24,7 @@ _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 Label = str | int  # a letter, or one of the axes of the ellipsis, counted from the end
 
 
-@dataclass(frozen=True)
+@record
 class _Factor:
     """A tensor with a label for each axis. An axis that is broadcast has none."""
 

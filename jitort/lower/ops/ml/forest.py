@@ -11,7 +11,6 @@ column 0, where the key is always 0. That leaves its threshold free to hold its 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import TypeVar
 
@@ -19,6 +18,7 @@ import numpy as np
 
 from jitort.ir import errors
 from jitort.ir.errors import InvalidGraph
+from jitort.ir.record import record
 from jitort.lower.ops.ml.keys import ordered_array
 
 N = TypeVar("N", int, np.ndarray)
@@ -37,7 +37,7 @@ class Mode(IntEnum):
     BRANCH_MEMBER = 6
 
 
-@dataclass(frozen=True)
+@record
 class Trees:
     """The tests of an ensemble. A root or a child is the number of a test, or `~n` for leaf n. Tests may be shared."""
 
@@ -51,7 +51,7 @@ class Trees:
     owners: np.ndarray  # the test that each operand belongs to
 
 
-@dataclass(frozen=True)
+@record
 class PackedTrees:
     words: np.ndarray  # Slots lie in the order of their trees, and then of their depths: a step never goes back.
     depths: np.ndarray  # for each tree, a number of steps that is sure to reach a leaf

@@ -14,7 +14,7 @@ the order of their trees, which gives the same bits for any batch and any number
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -25,6 +25,7 @@ from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Expr, as_index, where
 from jitort.ir.guards import require
 from jitort.ir.loops import Register
+from jitort.ir.record import record
 from jitort.ir.sizes import Size
 from jitort.ir.target import Target
 from jitort.lower.ops.ml.forest import COLUMN, SUCCESSOR, THRESHOLD, PackedTrees, Trees, pack, slot
@@ -40,7 +41,7 @@ _MOST_BLOCK_ROWS = 128
 _MOST_TARGETS = 1 << 24
 
 
-@dataclass(frozen=True)
+@record
 class Votes:
     """What leaves contribute. Vote n gives `weights[n]` to `targets[n]`, for the rows that reach `leaves[n]`."""
 

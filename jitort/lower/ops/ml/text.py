@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32
 from jitort.ir.errors import InvalidGraph
 from jitort.ir.expr import as_expr, as_index, when
+from jitort.ir.record import record
 from jitort.lower.ops.ml.encoders import positions_of
 from jitort.lower.ops.ml.keys import Table
 from jitort.lower.ops.ml.scores import as_rows, floats
@@ -21,7 +21,7 @@ from jitort.lower.tensor.procedure import Procedure
 on_host("com.microsoft.Tokenizer")
 
 
-@dataclass(frozen=True)
+@record
 class _Trie:
     """Every prefix of an n-gram. Prefix n has the key `(its parent + 1) * radix + its last word`, with words from 1."""
 

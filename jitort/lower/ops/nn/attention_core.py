@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Scalar, as_expr, sqrt, tanh, where
 from jitort.ir.guards import equal, require, require_equal
+from jitort.ir.record import record
 from jitort.ir.sizes import Size
 from jitort.ir.target import Target
 from jitort.lower.contraction import matmul
@@ -20,7 +20,7 @@ from jitort.lower.tensor.views import concatenate
 Visibility = Callable[[Size, Size, Size], Scalar]  # whether, in batch entry b, query i may look at key j
 
 
-@dataclass(frozen=True)
+@record
 class Attended:
     """The result of attention and the steps before it. Those that nobody reads are never stored."""
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from jitort.ir.dtypes import INT64
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import KernelError, check, clamp, tanh, where
 from jitort.ir.guards import require
+from jitort.ir.record import record
 from jitort.ir.sizes import Size
 from jitort.lower.contraction import matmul
 from jitort.lower.ops.math import activations
@@ -41,7 +41,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Layer:
     """The attributes that all recurrent operators share."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
 from operator import add
@@ -15,6 +14,7 @@ from jitort.ir.dtypes import FLOAT32, FLOAT64, INT64
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Expr, KernelError, as_expr, as_index, ceil, check, clamp, floor, minimum, rint, where
 from jitort.ir.guards import equal, require, require_equal
+from jitort.ir.record import record
 from jitort.ir.sizes import Shape, Size, ceil_div, greatest, least
 from jitort.lower.ops.operands import distinct_axes
 from jitort.lower.registry import Site, lowering
@@ -36,7 +36,7 @@ _BY_DIRECTION = "up when shrinking"  # how positions were rounded before there w
 _MOST_UNROLLED = 4  # taps
 
 
-@dataclass(frozen=True)
+@record
 class _Axis:
     """How one axis changes. `factor` is the scale if that is known to be a whole number."""
 
@@ -47,7 +47,7 @@ class _Axis:
     factor: int | None
 
 
-@dataclass(frozen=True)
+@record
 class _Method:
     """The attributes that say how values are found."""
 

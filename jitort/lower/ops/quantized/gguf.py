@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from jitort.ir.dtypes import FLOAT4E2M1, FLOAT8E4M3FN, FLOAT8E8M0, FLOAT16, FLOA
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Expr, as_expr, as_index, when, where
 from jitort.ir.guards import require, require_equal
+from jitort.ir.record import record
 from jitort.ir.sizes import Size
 from jitort.lower.ops.tensor.casts import cast
 from jitort.lower.registry import lowering
@@ -22,7 +22,7 @@ from jitort.lower.tensor.narrow_types import widen
 _NONLINEAR_LEVELS = -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113
 
 
-@dataclass(frozen=True)
+@record
 class _Block:
     """Reads the fields of one block, given their offsets in bytes."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from jitort.ir.dtypes import BOOL, FLOAT64, INT64, STRING, UINT64
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Expr, KernelError, apply, as_expr, as_index, check, checked, when, where
 from jitort.ir.guards import pin, require
+from jitort.ir.record import record
 from jitort.ir.sizes import Shape, Size
 from jitort.lower.ops.operands import require_shape
 from jitort.lower.ops.tensor.gathers import coordinates, require_within
@@ -37,7 +37,7 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
     return _Scatter(rows, lambda i: coordinates(indices, i, x.shape[:depth])).reduce(x, updates, reduction)
 
 
-@dataclass(frozen=True)
+@record
 class _Scatter:
     """Sends the slice of the updates at each index within `rows` to the slice of the data at `target(index)`."""
 
