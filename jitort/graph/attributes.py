@@ -37,7 +37,9 @@ def attribute_value(proto: AttributeProto, tensors: TensorReader, place: str) ->
         case AttributeProto.STRING:
             return text(proto.s)
         case AttributeProto.STRINGS:
-            return [text(item) for item in proto.strings]
+            items = proto.strings[:]
+            texts = {item: text(item) for item in set(items)}  # A forest repeats a few, very often.
+            return [*map(texts.__getitem__, items)]
         case AttributeProto.TENSOR:
             return tensors.read(proto.t, place).load()
         case AttributeProto.TENSORS:

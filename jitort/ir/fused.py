@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from typing import Any, TypeAlias
 
 from jitort.ir.expr import Expr
@@ -164,15 +163,15 @@ def extents(variables: tuple[Var, ...]) -> tuple[Size, ...]:
     return tuple(var.extent for var in variables)
 
 
-def contents(record: Any) -> Iterator[Any]:
+def contents(record: Any) -> list[Any]:
     """The record and all its fields' contents, down to expressions and variables."""
-    yield record
-    if isinstance(record, tuple | list):
-        parts = record
-    else:
-        parts = [getattr(record, field.name) for field in fields(record)] if is_dataclass(record) else []
-    for part in parts:
-        yield from contents(part)
+    found = [record]
+    for part in found:  # It grows meanwhile.
+        if isinstance(part, (tuple, list)):
+            found += part
+        elif is_dataclass(part):
+            found += [getattr(part, name) for name in part.__dataclass_fields__]
+    return found
 
 
 def written(kernel: Fused) -> list[Buffer]:

@@ -6,7 +6,7 @@ alike. That text is the kernel's key, and what was named along the way is its li
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import fields
 from typing import Any
 
@@ -26,7 +26,7 @@ class Printer:
         self.parameters: list[Atom] = []  # symbols, and the counters of loops around the kernel
         self.errors: list[KernelError] = []
         self._names: dict[Any, str] = {}
-        self._counts: Counter[str] = Counter()
+        self._counts: defaultdict[str, int] = defaultdict(int)
         self.work_between_pauses = work_between_pauses(kernel)  # A kernel that can pause has more arguments.
         self._declarations = ["may pause"] if self.work_between_pauses else []
         self._lines: list[str] = []
@@ -98,26 +98,29 @@ class Printer:
         self._indent = self._indent[:-2]
 
     def _bind(self, var: Var) -> str:
-        self._uses: Counter[Expr] = Counter()
+        self._repeated: set[Expr] = set()
         self._shared: dict[Expr, str] = {}
         return f"{self._fresh(var, var.name)} < {self._size(var.extent)}"
 
     def _top(self, root: Expr) -> str:
         """A whole expression. A part that is used twice gets a line and a name of its own."""
-        self._uses, self._shared = Counter(part for expr in loops.walk(root) for part in expr.parts), {}
+        self._repeated, self._shared, used = set(), {}, set[Expr]()
+        for expr in loops.walk(root):
+            for part in expr.parts:
+                (self._repeated if part in used else used).add(part)
         return self._expr(root)
 
     def _expr(self, expr: Expr) -> str:
         if expr in self._shared:
             return self._shared[expr]
         text = self._spell(expr, [self._expr(arg) for arg in expr.args])
-        if expr.args and self._uses[expr] > 1:
+        if expr.args and expr in self._repeated:
             self._shared[expr] = self._fresh(expr, "t")
             self._line(f"let {self._shared[expr]} = {text}")
         return self._shared.get(expr, text)
 
     def _spell(self, expr: Expr, args: list[str]) -> str:
-        index = ", ".join(map(self._size, expr.indices))
+        index = ", ".join(map(self._size, expr.indices)) if expr.indices else ""
         match expr.op:
             case "const":
                 return f"{expr.subject}:{expr.dtype}"
@@ -143,12 +146,13 @@ class Printer:
         return sizes.spell(size, self._name)
 
     def _name(self, thing: Any) -> str:
+        if name := self._names.get(thing):
+            return name
         if isinstance(thing, Data):
             return self._expr(thing.expr)
         if isinstance(thing, Lane):
             return thing.name
-        if thing not in self._names:
-            self._declare(thing)
+        self._declare(thing)
         return self._names[thing]
 
     def _declare(self, thing: Any) -> None:

@@ -383,6 +383,8 @@ def spell(size: Size, name_of: Callable[[Atom], str]) -> str:
     """The size as a Python expression."""
     if isinstance(size, int):
         return str(size)
+    if isinstance(size, Atom) and not isinstance(size, Compound):
+        return name_of(size)
 
     def factor_text(atom: Atom) -> str:
         if not isinstance(atom, Compound):

@@ -211,9 +211,9 @@ class _Fuser:
             return "there are no rows to share"
         candidates = variables(group.parts[0].index) if group.rows is None else group.rows
         index = []
-        for own, extent, *asked in zip(tensor.axes, tensor.shape, *[use.read.indices for use in uses]):
+        for extent, *asked in zip(tensor.shape, *[use.read.indices for use in uses]):
             shared = len(set(asked)) == 1 and asked[0] in candidates and asked[0].extent == extent
-            index.append(asked[0] if shared and asked[0] not in index else own)
+            index.append(asked[0] if shared and asked[0] not in index else sizes.variable(extent))
         rows = tuple(var for var in candidates if var in index)
         if group.rows is not None and rows != group.rows:
             return "it would be computed again for each row"

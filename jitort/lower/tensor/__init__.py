@@ -93,7 +93,11 @@ class Tensor(Operand):
         shapes, is_general = [tensor.shape for tensor in tensors], _broadcasts_generally(tensors)
         shape = broadcasting.general_shape(shapes) if is_general else broadcast_shapes(*shapes)
         at = Tensor._at_any if is_general else Tensor.at
-        return compute(shape, lambda *i: function(*[at(x, i, shape) if isinstance(x, Tensor) else x for x in operands]))
+        return Computed(
+            shape,
+            lambda i, _: function(*[at(x, i, shape) if isinstance(x, Tensor) else x for x in operands]),
+            like=tensors,
+        )
 
     def at(self, index: Sequence[Size], shape: Shape) -> Expr:
         """The element at `index` of this tensor broadcast to `shape`, which it is known to fit."""
@@ -122,7 +126,7 @@ class Tensor(Operand):
 
     def as_type(self, dtype: DType) -> Tensor:
         """Converted as C does, and declared to be `dtype`. It is not rounded to a narrow type until it is output."""
-        result = compute(self.shape, lambda *i: self[i].cast(dtype.wide))
+        result = Computed(self.shape, lambda i, _: self[i].cast(dtype.wide), like=[self])
         result.declared = dtype
         return result
 
@@ -247,9 +251,12 @@ class Computed(Tensor):
         combiner: str = "",
         over: Iterable[Size] = (),
         pinned: bool = False,
+        like: Iterable[Tensor] = (),
     ) -> None:
+        """It shares its variables with a tensor that it is `like`, whose body then needs no rewriting to be inlined."""
         shape = tuple(shape)
-        self.axes = tuple(map(sizes.variable, shape))
+        alike = [each.axes for each in like if isinstance(each, Computed) and each.shape == shape]
+        self.axes: Shape = alike[0] if alike else tuple(map(sizes.variable, shape))
         reduced = tuple(sizes.variable(extent, "k") for extent in over)
         self.body = as_expr(element(self.axes, reduced))
         self.over = variables(reduced)
@@ -283,7 +290,8 @@ class Computed(Tensor):
         return body.subject.element(body.indices) if body.op == "read" else body
 
     def body_at(self, index: Shape) -> Expr:
-        return Rewriter({axis: i for axis, i in zip(self.axes, index) if isinstance(axis, Var)})(self.body)
+        values = {axis: i for axis, i in zip(self.axes, index) if axis is not i and isinstance(axis, Var)}
+        return Rewriter(values)(self.body) if values else self.body
 
 
 def compute(shape: Iterable[Size], element: Callable[..., Scalar]) -> Tensor:

@@ -15,6 +15,7 @@ from jitort.runtime.execution.store import MemoryStore
 from jitort.runtime.memory.addresses import aligned
 
 _LEAST_MAPPED = 1 << 15  # bytes; a stage's smaller weights share one entry, and are copied out of it
+_CHUNK_BYTES = 1 << 20
 _SPECIALISED = ".specialised"
 
 
@@ -55,11 +56,11 @@ class DiskStore(MemoryStore):
     def _ensure_weight(self, key: str, make: Callable[[], np.ndarray]) -> None:
         if key in self._weights or (sources_are_unchanged() and self._find_weight(key)):
             return
-        name, weight = f"weights/{key_of(key)}", np.ascontiguousarray(make()).reshape(-1).view(np.uint8)
-        is_mappable = self.stores_model and len(weight) >= _LEAST_MAPPED and sources_are_unchanged()
-        is_written = is_mappable and self.folder.write(name, [weight.data], len(weight))
+        name, weight = f"weights/{key_of(key)}", make()
+        is_mappable = self.stores_model and weight.nbytes >= _LEAST_MAPPED and sources_are_unchanged()
+        is_written = is_mappable and self.folder.write(name, _in_chunks(weight), weight.nbytes)
         mapped = self.folder.map(name, verify=False) if is_written else None
-        self._weights.setdefault(key, aligned(weight) if mapped is None else mapped)
+        self._weights.setdefault(key, aligned(_bytes_of(weight)) if mapped is None else mapped)
 
     def stages(self, entry: Entry, specialised: bool = False) -> Iterator[Stage]:
         for name in self.folder.names(self._group(entry)):
@@ -90,6 +91,16 @@ class DiskStore(MemoryStore):
         if key not in self._weights and (weight := self.folder.map(f"weights/{key_of(key)}")) is not None:
             self._weights[key] = weight
         return key in self._weights
+
+
+def _bytes_of(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def _in_chunks(array: np.ndarray) -> Iterator[memoryview]:
+    """A packed weight is mostly a view with strides. Copied whole, it would take fresh memory and leave the cache."""
+    step = max(_CHUNK_BYTES * len(array) // array.nbytes, 1)
+    return (_bytes_of(array[start : start + step]).data for start in range(0, len(array), step))
 
 
 def _bundle_of(stage: Stage) -> str:

@@ -65,6 +65,20 @@ class Folder:
             return []
         return [f"{group}/{name}" for name in sorted(found) if not name.endswith(".tmp")]
 
+    def has_size(self, group: str, size: int) -> bool:
+        """Whether any entry of the group holds that many bytes."""
+        for name in self.names(group):
+            with suppress(OSError):
+                if os.stat(f"{self.path}/{name}").st_size == size + _CHECKSUM_BYTES:
+                    return True
+        return False
+
+    def rename(self, old: str, new: str) -> bool:
+        with suppress(OSError):
+            os.replace(f"{self.path}/{old}", f"{self.path}/{new}")
+            return True
+        return False
+
     def write(self, name: str, chunks: Iterable[bytes | memoryview], size: int) -> bool:
         """Whether it worked. Readers see the old entry or the new one, and never a part."""
         if size > self.limit // 2:  # It would drive out all else.

@@ -86,6 +86,9 @@ class CachedFiles(ModelFiles):
             size = os.fstat(file.fileno()).st_size
             if size <= _SMALL:
                 return np.frombuffer(whole(), np.uint8)
+            is_new = self._may_compile and self.may_be_stored and not self._folder.has_size("sources", size)
+            if is_new and (copy := self._copy_new(location, read_chunks(file, size), size)) is not None:
+                return copy
             digest = self._digests[location] = _digest(read_chunks(file, size))
             if not self._may_compile:
                 return _NOTHING
@@ -94,6 +97,16 @@ class CachedFiles(ModelFiles):
                 return self._copy(digest, read_chunks(file, size), size, whole)
             self._unverified[location] = path
             return copy
+
+    def _copy_new(self, location: str | None, chunks: Chunks, size: int) -> np.ndarray | None:
+        """Hashes and copies in one pass. The entry's checksum is then for another name, but a copy's is never read."""
+        digest, unnamed = xxhash.xxh3_128(), f"sources/{os.urandom(16).hex()}"
+        if not self._folder.write(unnamed, _hashed(chunks, digest), size):
+            return None
+        self._digests[location] = digest.hexdigest()
+        name = f"sources/{digest.hexdigest()}"
+        copy = self._folder.map(name, verify=False) if self._folder.rename(unnamed, name) else None
+        return copy if copy is not None and len(copy) == size else None
 
     def _copy(self, digest: str, chunks: Chunks, size: int, otherwise: Callable[[], bytes]) -> np.ndarray:
         name = f"sources/{digest}"
@@ -109,10 +122,14 @@ def _digest(chunks: Chunks) -> str:
     return digest.hexdigest()
 
 
-def _checked(chunks: Chunks, expected: str) -> Iterator[bytes | memoryview]:
-    digest = xxhash.xxh3_128()
+def _hashed(chunks: Chunks, digest: xxhash.xxh3_128) -> Iterator[bytes | memoryview]:
     for chunk in chunks:
         digest.update(chunk)
         yield chunk
+
+
+def _checked(chunks: Chunks, expected: str) -> Iterator[bytes | memoryview]:
+    digest = xxhash.xxh3_128()
+    yield from _hashed(chunks, digest)
     if digest.hexdigest() != expected:
         raise OSError("the model changed while it was being copied")
