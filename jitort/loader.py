@@ -10,11 +10,11 @@ import numpy as np
 import xxhash
 
 from jitort.ir.compiled.image import Image
+from jitort.ir.compiled.signature import Signature
 from jitort.ir.compiled.stage import Entry, Sample, Stage, Store
 from jitort.ir.errors import Fail, InvalidArgument, NeedsCopy
 from jitort.ir.model_files import DATA_FOLDER, MODEL, ModelFiles
 from jitort.ir.program import Settings
-from jitort.ir.signature import Signature
 from jitort.runtime.cache.configuration import CACHE_WEIGHTS, NO_FOLDER, cache_folder, may_compile, stores_any_weights
 from jitort.runtime.cache.disk import DiskStore
 from jitort.runtime.cache.keys import key_of

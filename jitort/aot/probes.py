@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jitort.ir import dtypes
+from jitort.ir.compiled.signature import ValueInfo
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.signature import ValueInfo
 from jitort.runtime.values.feeds import admit, split_type
 from jitort.tools.samples import dimension_name, make_up, open_dimensions, require_open, sizes_in, sizes_of
 

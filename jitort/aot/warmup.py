@@ -11,10 +11,10 @@ from typing import Any
 from jitort.aot.guesses import following_samples, other_branches
 from jitort.aot.probes import Point, Space
 from jitort.api import InferenceSession
+from jitort.ir.compiled.signature import ValueInfo
 from jitort.ir.compiled.stage import Entry, Sample, Stage
 from jitort.ir.errors import Error, Fail, InvalidArgument
 from jitort.ir.model_files import DATA_FOLDER
-from jitort.ir.signature import ValueInfo
 from jitort.ir.target import Target
 from jitort.loader import Loader
 from jitort.runtime.cache.configuration import CACHE_DIR, CACHE_ONLY, CACHE_WEIGHTS, NO_FOLDER, cache_folder

@@ -7,7 +7,7 @@ import math
 import re
 from typing import Any
 
-from jitort.ir.signature import Signature
+from jitort.ir.compiled.signature import Signature
 from jitort.runtime.options import SessionOptions
 from jitort.tools.inputs import complete_feed, read_inputs
 

@@ -20,7 +20,6 @@ from jitort.ir.compiled.stage import CompiledKernel, Formula, Store
 from jitort.ir.fused import (
     ByteContraction,
     Fused,
-    WideningContraction,
 )
 from jitort.ir.printer import Printer
 from jitort.ir.sizes import Atom, Compound, Size
@@ -86,8 +85,8 @@ class KernelCompiler:
         parameters = [*printed.parameters, THREADS]
         verify(kernel, parameters)
         text, scratch = emit_kernel(f"k{key}", kernel, printed, THREADS, self.target)
-        # Only a register tile waits for address arithmetic, and these two have one of their own.
-        self._submit(f"k{key}", text, reduce_strength=isinstance(fused, ByteContraction | WideningContraction))
+        # Only a register tile waits for address arithmetic, and this kind has one of its own.
+        self._submit(f"k{key}", text, reduce_strength=isinstance(fused, ByteContraction))
         tasks, work, room = (_formula(size, parameters) for size in (kernel.task.extent, kernel.work, scratch))
         routines = {each.routine for each in loops.statements(kernel.body) if isinstance(each, loops.Call)}
         return CompiledKernel(b"", tasks, work, room, tuple(sorted(routines)))

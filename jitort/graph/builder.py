@@ -34,8 +34,8 @@ from jitort.graph.standard import (
 from jitort.graph.unsupported import Unsupported
 from jitort.graph.value_types import text, value_info
 from jitort.ir import errors
+from jitort.ir.compiled.signature import ValueInfo
 from jitort.ir.record import mutable_record
-from jitort.ir.signature import ValueInfo
 
 _CONSTANT = Schema(defs.get_schema("Constant"))  # The newest: exporters write its later forms into early opsets too.
 

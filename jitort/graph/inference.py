@@ -15,7 +15,7 @@ from jitort.graph.schemas import Schema
 from jitort.graph.standard import AttributeProto, NodeProto
 from jitort.graph.value_types import tensor_type, type_proto, value_info
 from jitort.ir import dtypes, errors
-from jitort.ir.signature import Dimension, ValueInfo
+from jitort.ir.compiled.signature import Dimension, ValueInfo
 
 _LARGEST_SHOWN = 128  # elements of a weight whose values inference gets to see: enough for shapes, axes and pads
 

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from jitort.ir.compiled.signature import Signature, ValueInfo
 from jitort.ir.dtypes import DType
 from jitort.ir.record import record
-from jitort.ir.signature import Signature, ValueInfo
 
 
 def is_internal(operator: str) -> bool:

@@ -14,8 +14,8 @@ from jitort.graph.model import Model
 from jitort.graph.sequences import replace_sequence_readers
 from jitort.graph.standard import ModelProto
 from jitort.graph.value_types import text
+from jitort.ir.compiled.signature import Signature
 from jitort.ir.model_files import ModelFiles
-from jitort.ir.signature import Signature
 
 _UNSET_VERSION = 2**63 - 1  # as onnxruntime reports it
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from jitort.graph.standard import TensorProto, TensorShapeProto, TypeProto
 from jitort.ir import dtypes, errors
+from jitort.ir.compiled.signature import Dimension, ValueInfo
 from jitort.ir.dtypes import DType
-from jitort.ir.signature import Dimension, ValueInfo
 
 _ELEMENT_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items() if code}
 _ELEMENT_CODES = {name: code for code, name in _ELEMENT_NAMES.items()}

@@ -95,7 +95,7 @@ class Dataflow:
     steps: list[Step]
     inputs: dict[Buffer, str]
     results: dict[Buffer, tuple[str, DType, Shape]]
-    weights: dict[Buffer, tuple[str, Callable[[], np.ndarray]]]  # the key, and how to make the contents
+    weights: dict[Buffer, tuple[Callable[[], str], Callable[[], np.ndarray]]]  # how to make its key and contents
     node_of: Callable[[KernelError], str]  # the node that a failure comes from
 
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from jitort.graph.model import Weight
 from jitort.ir import dtypes
+from jitort.ir.compiled.signature import Dimension, ValueInfo
 from jitort.ir.compiled.stage import MOST_KNOWN, Alias, Entry, Sample, Source
 from jitort.ir.dtypes import INT64, STRING, DType
 from jitort.ir.errors import NeedsCopy
 from jitort.ir.guards import Guards, equal, pin
-from jitort.ir.signature import Dimension, ValueInfo
 from jitort.ir.sizes import Size, Symbol
 from jitort.lower.passes.in_place import AliasedInput, widened
 from jitort.lower.registry import Opaque
@@ -71,7 +71,7 @@ class Boundary:
 
         small = math.prod(weight.shape) <= MOST_KNOWN
         tensor = Constant(weight.shape, dtype, cache(load) if small else load, lambda: weight.digest)
-        tensor.declared = dtype
+        tensor.declared, tensor.load_as_declared = dtype, weight.load
         return tensor
 
     def numbered(self, strings: np.ndarray) -> Tensor:

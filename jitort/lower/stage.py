@@ -13,6 +13,7 @@ import numpy as np
 
 from jitort.graph.model import Graph, Model, Node
 from jitort.ir import sizes
+from jitort.ir.compiled.signature import ValueInfo
 from jitort.ir.compiled.stage import Alias, Entry, HostStep, Sample, Source
 from jitort.ir.dataflow import ENTROPY, Interface, LoopStep
 from jitort.ir.dtypes import INT64, UINT64, DType
@@ -20,7 +21,6 @@ from jitort.ir.errors import Error, Fail, InvalidGraph
 from jitort.ir.guards import Guards, equal
 from jitort.ir.program import Settings
 from jitort.ir.record import record
-from jitort.ir.signature import ValueInfo
 from jitort.ir.sizes import Size, Var
 from jitort.ir.target import TARGETS
 from jitort.lower import ops, pruning, speculation

@@ -11,8 +11,8 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from jitort.ir.compiled.signature import Signature, ValueInfo
 from jitort.ir.errors import Error, InvalidArgument
-from jitort.ir.signature import Signature, ValueInfo
 from jitort.loader import Loader
 from jitort.runtime.cache.configuration import CACHE_ONLY, CACHE_SIZE, may_compile
 from jitort.runtime.options import SessionOptions

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitort.ir import dtypes
+from jitort.ir.compiled.signature import ValueInfo
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.signature import ValueInfo
 from jitort.runtime.values.feeds import split_type
 
 _USUAL_SIZE = 64  # Image networks want a multiple of 32.

@@ -18,9 +18,20 @@ from jitort.codegen.kernels import KernelCompiler
 from jitort.codegen.linker import link
 from jitort.ir.compiled.abi import ALIGNMENT, OPAQUE
 from jitort.ir.compiled.script import DECODE, ENCODE, RELATIONS, Op, listing
-from jitort.ir.compiled.stage import ENTRY, WEIGHT, Assertion, Call, Entry, HostStep, Operand, Result, Stage
+from jitort.ir.compiled.stage import (
+    ENTRY,
+    WEIGHT,
+    Assertion,
+    Call,
+    CompiledKernel,
+    Entry,
+    HostStep,
+    Operand,
+    Result,
+    Stage,
+)
 from jitort.ir.compiled.structs import WORD
-from jitort.ir.dataflow import ENTROPY, FUNCTIONS, Dataflow, Interface, Launch, Repetition, Step, Swap
+from jitort.ir.dataflow import ENTROPY, FUNCTIONS, Dataflow, Interface, Launch, Repetition, Step, Swap, launches_in
 from jitort.ir.dtypes import INT64, STRING
 from jitort.ir.loops import Buffer
 from jitort.ir.record import record
@@ -41,11 +52,12 @@ class Script:
 def write_script(
     interface: Interface, flow: Dataflow, kernels: KernelCompiler, typical: Callable[[Size], int]
 ) -> Script:
-    plan = memory_plan.plan_memory(flow, typical)
     with kernels:
-        writer = _Writer(interface, flow, kernels)
+        compiled = {launch: kernels.request(launch.shared, launch.printed) for launch in launches_in(flow.steps)}
+        plan = memory_plan.plan_memory(flow, typical)  # LLVM is at work during all that follows.
+        writer = _Writer(interface, flow, compiled)
         writer.write(plan)
-        kernels.store.ensure_weights(writer.makers)  # Last, while LLVM finishes.
+        kernels.store.ensure_weights(writer.makers)
     a, words = writer.a, writer.a.finish()
     image = link(kernels.objects(), [*reversed(a.constants.values()), *words], kernels.target.architecture)
     stage = Stage(
@@ -84,7 +96,7 @@ def _by_line(records: dict[Instruction, T]) -> dict[int, T]:
 
 
 class _Writer:
-    def __init__(self, interface: Interface, flow: Dataflow, kernels: KernelCompiler) -> None:
+    def __init__(self, interface: Interface, flow: Dataflow, kernels: dict[Launch, tuple[str, CompiledKernel]]) -> None:
         self.interface, self.flow, self.kernels, self.entry = interface, flow, kernels, interface.entry
         self.a = Assembler(self.entry.arguments, interface.sources)
         self.places: dict[Buffer | Atom, Operand] = {}  # of buffers' addresses, and of loops' counters
@@ -198,8 +210,8 @@ class _Writer:
     def address(self, buffer: Buffer) -> Operand:
         if buffer not in self.flow.weights:
             return self.places[buffer]
-        key, make = self.flow.weights[buffer]
-        self.makers[key] = make
+        find_key, make = self.flow.weights[buffer]
+        self.makers[key := find_key()] = make
         return self.a.constant(WEIGHT.format(self.weights.setdefault(key, len(self.weights))))
 
     def address_within(self, buffer: Buffer, offset: Size) -> Operand:
@@ -221,7 +233,7 @@ class _Writer:
 
     def launch(self, launch: Launch) -> None:
         a, printed = self.a, launch.printed
-        key, compiled = self.kernels.request(launch.shared, printed)
+        key, compiled = self.kernels[launch]
         numbers = [self.places[atom] if isinstance(atom, Var) else a.size(atom) for atom in printed.parameters]
         fixed = [a.constant(0) if isinstance(atom, Var) else n for atom, n in zip(printed.parameters, numbers)]
         tasks, work, scratch = (a.formula(formula, [*fixed, a.threads()]) for formula in compiled[1:4])

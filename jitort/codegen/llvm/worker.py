@@ -17,6 +17,15 @@ from typing import Any, BinaryIO
 OBJECT, OPTIMISED_OBJECT, ASSEMBLY = "object", "optimised object", "assembly"
 IDLE_SECONDS = 3
 
+# It pages LLVM's code in while the parent still lowers.
+_FIRST_JOB = """define void @f(ptr %p, i1 %c) {
+br label %a
+a: %v = load <8 x float>, ptr %p
+%w = fadd <8 x float> %v, %v
+store <8 x float> %w, ptr %p
+br i1 %c, label %a, label %b
+b: ret void }"""
+
 # A named CPU would bring all of its features, and a machine is tested only for the target's.
 _BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
 
@@ -87,6 +96,7 @@ def _serve() -> None:
     # llvmlite lets one thread at a time into LLVM. Ours share no context and no machine, so they need not wait.
     _initialize()
     llvm.ffi.lib._lock._lock = SimpleNamespace(acquire=lambda: None, release=lambda: None)
+    compile_text(_FIRST_JOB, OBJECT, "x86_64" if "x86" in llvm.get_process_triple() else "aarch64", (), "")
     jobs: Queue[Any] = Queue()
     results: list[bytes | str] = []
     threads, reduces_strength = 0, True

@@ -14,7 +14,7 @@ import numpy as np
 
 from jitort.ir import dtypes
 from jitort.ir.compiled.image import Image
-from jitort.ir.signature import ValueInfo
+from jitort.ir.compiled.signature import ValueInfo
 
 MOST_KNOWN = 4096  # elements of a tensor that may decide sizes
 NOT_FINITE = "its output {!r} holds a NaN or an infinity"

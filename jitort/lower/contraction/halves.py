@@ -47,7 +47,7 @@ def half_bits(value: Expr) -> Expr | None:
         return None
 
     def load() -> np.ndarray:
-        return weight.load().astype(weight.type.numpy).view(np.uint16)
+        return weight.load_as_declared().astype(weight.type.numpy, copy=False).view(np.uint16)
 
     return Constant(weight.shape, UINT16, load, lambda: f"bits {weight.digest()}")[value.indices]
 

@@ -103,7 +103,10 @@ class _Assignment:
             steps[None],
             {placed.buffer: tensor.name for tensor, placed in self.placed.items() if isinstance(tensor, Input)},
             {self.place(tensor).buffer: (*result, tensor.shape) for tensor, result in self.results.items()},
-            {self.placed[each].buffer: (folding.digest(each), partial(folding.fold, each)) for each in weights},
+            {
+                self.placed[each].buffer: (partial(folding.digest, each), partial(folding.fold, each))
+                for each in weights
+            },
             lambda failure: node.place if (node := self.node_at(failure.serial)) else "",
         )
 

@@ -231,6 +231,7 @@ class Constant(Tensor):
     def __init__(self, shape: Shape, dtype: DType, load: Callable[[], np.ndarray], digest: Callable[[], str]) -> None:
         super().__init__(shape, dtype)
         self.load, self.digest = load, digest
+        self.load_as_declared = load  # It may spare a narrow type its widening.
 
     def element(self, index: Shape) -> Expr:
         if 0 in self.shape:

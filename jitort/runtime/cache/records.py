@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from jitort.ir import dtypes, signature
-from jitort.ir.compiled import image, stage
+from jitort.ir import dtypes
+from jitort.ir.compiled import image, signature, stage
 
 _CLASSES = {
     name: value

@@ -9,7 +9,7 @@ from copy import copy, deepcopy
 from typing import Any
 
 from jitort.ir.compiled.image import Image
-from jitort.ir.signature import Signature
+from jitort.ir.compiled.signature import Signature
 from jitort.runtime.custom import CustomOperators
 from jitort.runtime.execution.dispatch import CacheInfo, Compile, Program
 from jitort.runtime.execution.driver import load_driver

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from jitort.ir.compiled.signature import Signature
 from jitort.ir.compiled.stage import Alias
 from jitort.ir.dtypes import STRING
 from jitort.ir.errors import Error, NeedsCopy
 from jitort.ir.packing import byte_count, is_packed
-from jitort.ir.signature import Signature
 from jitort.runtime.execution.executor import unshared
 from jitort.runtime.memory.addresses import address_of, bytes_at
 from jitort.runtime.options import RunOptions

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from jitort.ir.compiled.signature import Dimension, Signature, ValueInfo
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.signature import Dimension, Signature, ValueInfo
 
 
 class NodeArg:

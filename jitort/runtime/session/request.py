@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
+from jitort.ir.compiled.signature import Signature, ValueInfo
 from jitort.ir.compiled.stage import Alias, Entry
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.signature import Signature, ValueInfo
 from jitort.runtime.execution.dispatch import Program, Values
 from jitort.runtime.execution.executor import Executor, unshared
 from jitort.runtime.execution.hosting import Invocation, NeedsFewerOutputs

@@ -7,8 +7,8 @@ from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from jitort.ir.compiled.signature import Signature
 from jitort.ir.compiled.stage import Alias
-from jitort.ir.signature import Signature
 from jitort.runtime.execution.executor import Executor
 from jitort.runtime.logs import Log
 from jitort.runtime.session.request import Request

@@ -8,9 +8,9 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from jitort.ir import dtypes
+from jitort.ir.compiled.signature import ValueInfo
 from jitort.ir.compiled.stage import Alias
 from jitort.ir.errors import InvalidArgument, NeedsCopy
-from jitort.ir.signature import ValueInfo
 from jitort.runtime.execution.executor import unshared
 from jitort.runtime.memory.growing import GrowingBuffer
 from jitort.runtime.options import RunOptions

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from jitort.ir import dtypes
+from jitort.ir.compiled.signature import ValueInfo
 from jitort.ir.compiled.stage import Sample
 from jitort.ir.errors import Error, InvalidArgument
-from jitort.ir.signature import ValueInfo
 from jitort.runtime.execution.executor import Executor
 from jitort.runtime.memory.allocators import Arenas
 from jitort.runtime.session.request import Request

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from jitort.ir import dtypes
+from jitort.ir.compiled.signature import ValueInfo
 from jitort.ir.dtypes import STRING, DType
 from jitort.ir.errors import Fail, InvalidArgument
-from jitort.ir.signature import ValueInfo
 from jitort.runtime.values.ort_value import OrtValue
 from jitort.runtime.values.sparse import SparseTensor
 

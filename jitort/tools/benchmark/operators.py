@@ -7,9 +7,9 @@ import re
 from typing import TYPE_CHECKING
 
 from jitort.ir import dtypes
+from jitort.ir.compiled.signature import ValueInfo
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.model_files import path_or_content
-from jitort.ir.signature import ValueInfo
 from jitort.tools.samples import Sizes, make_up
 
 if TYPE_CHECKING:

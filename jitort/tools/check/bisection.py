@@ -20,8 +20,8 @@ from tqdm import tqdm
 
 from jitort.graph.file.saving import without_links
 from jitort.ir import errors
+from jitort.ir.compiled.signature import Signature
 from jitort.ir.model_files import DATA_FOLDER
-from jitort.ir.signature import Signature
 from jitort.runtime.cache.configuration import CACHE_DIR, CACHE_ONLY
 from jitort.tools.check.pieces import Cutter, Piece, ancestors, needs, results
 from jitort.tools.differences import contrast, is_rounded, worst_difference

@@ -11,8 +11,8 @@ import pytest
 from support import assert_same, model, rand
 
 import jitort
+from jitort.ir.compiled.signature import ValueInfo
 from jitort.ir.compiled.stage import Entry, HostStep
-from jitort.ir.signature import ValueInfo
 from jitort.runtime.cache import keys, records
 from jitort.runtime.cache.folder import KINDS, Folder
 

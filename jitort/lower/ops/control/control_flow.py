@@ -17,11 +17,11 @@ import numpy as np
 
 from jitort.graph.model import Graph
 from jitort.ir import dtypes
+from jitort.ir.compiled.signature import ValueInfo
 from jitort.ir.dataflow import Way
 from jitort.ir.dtypes import BOOL, INT64, STRING
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.guards import equal, pin, require_equal
-from jitort.ir.signature import ValueInfo
 from jitort.ir.sizes import Shape, Size, Var
 from jitort.lower.registry import OnHost, Opaque, Site, lowering
 from jitort.lower.speculation import tentatively

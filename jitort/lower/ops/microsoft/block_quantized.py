@@ -61,9 +61,13 @@ def _block_weights(
     packed = packed.reshape(columns, blocks * block_size * bits // 8)
 
     def unpack() -> np.ndarray:
-        values = folding.fold(packed)
-        fields = [values >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
-        return np.stack(fields, -1).reshape(columns, -1)[:, :depth]
+        codes = folding.fold(packed)
+        for half in [width for width in (4, 2) if width >= bits]:  # Each byte becomes two.
+            pairs = codes.astype(np.uint16, order="C")
+            pairs |= pairs << 8 - half
+            pairs &= 0x0101 * ((1 << half) - 1)
+            codes = pairs.view(np.uint8)
+        return codes[:, :depth]
 
     codes = Constant((columns, depth), UINT8, unpack, lambda: f"codes {bits} {depth} {folding.digest(packed)}")
     zeros = _zero_points(zero_points, columns, blocks, bits)
