@@ -38,10 +38,11 @@ COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 #   across         the lanes of a vector, combined by the operation `subject`
 #   shuffle        of the lanes of two vectors, numbered through, those that `subject` lists
 #   flip           the uint8 that is 128 more than an int8, or the int8 that is 128 less than a uint8
-#   from_half      the float16 with these bits, only for targets that have an instruction for it
+#   from_half, to_half   between a float16's bits and float32, only for targets that have instructions for it
 #   dot_pairs, dot_quads, dot_bytes, settle   products of the small integers within words: see `codegen.dots`
 #   opaque         `args[0]`, of which LLVM may assume nothing
-#   libm           the C library's function `subject`
+#   libm           the function that has the name `subject` in the C library: see `ir.maths`
+#   external       that library's own function
 #   call           the native function at the address `args[0]`, given the other arguments
 
 
@@ -329,7 +330,7 @@ exp, log, tanh, erf = map(_unary, ("exp", "log", "tanh", "erf"))
 
 
 def libm(name: str, *operands: Any) -> Any:
-    """A function of the C maths library, such as `sin`, called for one element at a time."""
+    """A function of the C maths library, such as `sin`."""
 
     def element(*elements: Scalar) -> Expr:
         args = _alike(name, elements)
@@ -363,7 +364,7 @@ def walk(*roots: Expr) -> list[Expr]:
 
 def cost(expr: Expr) -> int:
     """About how many instructions an element takes."""
-    prices = {"const": 0, "exp": 12, "log": 16, "tanh": 16, "erf": 16, "libm": 100, "call": 100, "div": 4, "sqrt": 4}
+    prices = {"const": 0, "exp": 12, "log": 16, "tanh": 16, "erf": 16, "libm": 40, "call": 100, "div": 4, "sqrt": 4}
     return math.ceil(sum(prices.get(part.op, 1) for part in walk(expr)))
 
 

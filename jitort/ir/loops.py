@@ -200,6 +200,21 @@ class Builder:
             for rest in self.loops(shape[1:]):
                 yield first, *rest
 
+    def vectors(self, count: Size, wide: int, narrow: int) -> Iterator[tuple[Size, int]]:
+        """Loops over `count` positions: `wide` at a time, then `narrow` at a time, and the last few under a mask.
+
+        It yields the position, which has a lane, and the width.
+        """
+        start: Size = 0
+        for width in dict.fromkeys((wide, narrow)):
+            steps = (count - start) // width
+            for step in self.loop(steps):
+                yield start + step * width + sizes.lane(width), width
+            start += steps * width
+        if count - start != 0:
+            with self.branch(count > start), self.branch(start + sizes.lane(narrow) < count):
+                yield start + sizes.lane(narrow), narrow
+
     @contextmanager
     def repeat_while(self, condition: Expr) -> Iterator[None]:
         self.block.append(loop := While(condition, []))

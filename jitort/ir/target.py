@@ -32,6 +32,10 @@ class Target:
         return not self.features.isdisjoint({"fma", "neon"})
 
     @property
+    def converts_halves(self) -> bool:
+        return not self.features.isdisjoint({"f16c", "neon"})
+
+    @property
     def has_mask_registers(self) -> bool:
         return "avx512f" in self.features
 

@@ -16,18 +16,22 @@ from jitort.ir.compiled.stage import MOST_KNOWN, Alias, Entry, Sample, Source
 from jitort.ir.dtypes import INT64, STRING, DType
 from jitort.ir.errors import NeedsCopy
 from jitort.ir.guards import Guards, equal, pin
-from jitort.ir.sizes import Size, Symbol
+from jitort.ir.sizes import Shape, Size, Symbol, least, product
+from jitort.ir.target import Target
 from jitort.lower.passes.in_place import AliasedInput, widened
 from jitort.lower.registry import Opaque
 from jitort.lower.tensor import Constant, Input, Tensor, compute, from_array, narrow_types
 from jitort.lower.tensor.known import NeedsData, evident_sizes
 from jitort.lower.tensor.views import listed
 
+_SHORT_ROW, _MANY_ELEMENTS = 4, 1 << 16
+
 
 class Boundary:
     """It knows the arguments only by their samples, and only as hints: whatever it learns from one is guarded."""
 
-    def __init__(self, entry: Entry, samples: Mapping[str, Sample]) -> None:
+    def __init__(self, entry: Entry, samples: Mapping[str, Sample], target: Target) -> None:
+        self._target = target
         self.samples, self._strided = samples, entry.strided
         self.guards = Guards()
         self.expected: dict[str, tuple[DType, tuple[int | None, ...]] | None] = {}
@@ -48,6 +52,8 @@ class Boundary:
         declared = info.shape if info.shape is not None and len(info.shape) == rank else (None,) * rank
         self.expected[info.name] = dtype, tuple(size if isinstance(size, int) else None for size in declared)
         shape = tuple(self._size(info.name, axis, dimension) for axis, dimension in enumerate(declared))
+        if dtype.is_float and rank > 1 and not alias and _has_many_short_rows(shape):
+            shape = *shape[:-1], pin(shape[-1])
         if info.elements is not None:
             elements = [self._size(info.name, n, element, True) for n, element in enumerate(info.elements)]
             return listed(elements).reshape(*shape).as_type(dtype)
@@ -55,7 +61,7 @@ class Boundary:
         if alias and alias.axis is not None:
             before, _, after = stored.around(alias.axis)
             stored.capacity = (*before, self._size(alias.buffer, alias.axis, None), *after)
-        tensor = stored if dtype is dtype.wide or dtype is STRING else widened(stored, dtype)
+        tensor = stored if dtype is dtype.wide or dtype is STRING else widened(stored, dtype, self._target)
         tensor.declared = dtype
         if alias and alias.output and alias.output not in self.samples:  # Otherwise it is closed, or filled already.
             tensor.in_place = AliasedInput(alias, stored, dtype)
@@ -84,7 +90,9 @@ class Boundary:
         dtype = tensor.type
         if dtype is dtype.wide or dtype is STRING:
             return tensor
-        return compute(tensor.shape, lambda *i: narrow_types.narrow(tensor[i], dtype))
+        return compute(
+            tensor.shape, lambda *i: narrow_types.narrow(tensor[i], dtype, None if tensor.is_constant else self._target)
+        )
 
     def describe(self, values: Mapping[str, Tensor | Opaque]) -> tuple[ValueInfo, ...]:
         """What another stage may know of some values. Equal sizes get equal names, numbered in order."""
@@ -135,6 +143,13 @@ class Boundary:
         self._peeked.add(Source(name, position, True))
         element = self._size(name, position, None, element=True)
         return float(np.array(pin(element), f"i{dtype.itemsize}").view(dtype.numpy)) if dtype.is_float else element
+
+
+def _has_many_short_rows(shape: Shape) -> bool:
+    """As a list of points has. With an open length, each such row would take a vector and a loop of its own."""
+    if isinstance(shape[-1], int):
+        return False
+    return bool(least(_SHORT_ROW - shape[-1], product(shape) - _MANY_ELEMENTS) >= 0)
 
 
 def _element(sample: Sample, position: int) -> int:

@@ -48,7 +48,7 @@ def supported(operator: str, version: int, custom: Container[str] = ()) -> bool:
 
 
 def lower_stage(model: Model, entry: Entry, samples: Mapping[str, Sample], settings: Settings) -> LoweredStage:
-    boundary = Boundary(entry, samples)
+    boundary = Boundary(entry, samples, TARGETS[settings.target])
     walk = _Walk(model, entry, boundary, settings)
     solved, patience = len(boundary.guards.solved), len(model.graphs[entry.scope].nodes) // 4
     while not walk.advance(patience):  # Sizes turned out equal early on: starting again at once saves a whole walk.

@@ -7,7 +7,7 @@ from functools import partial, reduce
 from operator import attrgetter
 from typing import Any
 
-from jitort.codegen.llvm import arithmetic, dots
+from jitort.codegen.llvm import arithmetic, dots, strides
 from jitort.codegen.llvm.ssa import (
     ALWAYS,
     Bindings,
@@ -27,7 +27,9 @@ from jitort.ir.sizes import Atom, Compound, Data, Lane, Size
 from jitort.ir.target import Target
 
 _BY_DEPTH = attrgetter("lanes", "depth")
-_GUARDED = frozenset({"load", "check", "call", "libm"})  # must not, or had better not, run unless they are chosen
+_GUARDED = frozenset(
+    {"load", "check", "call", "libm", "external"}
+)  # must not, or had better not, run unless they are chosen
 
 
 def lane_of(free: Collection[Atom]) -> Lane | None:
@@ -193,11 +195,11 @@ class Emitter:
                 return f.shuffle(args[0], expr.subject, args[1])
             case "across":
                 return self.across(expr, args[0])
-            case op if op in maths.EXPANSIONS and expr.dtype is FLOAT32:
-                return self.expr(maths.EXPANSIONS[op](*expr.args))
-            case "libm" if expr.subject in maths.IN_PLACE_OF_LIBM and expr.dtype is FLOAT32:
-                return self.expr(maths.IN_PLACE_OF_LIBM[expr.subject](*expr.args))
-            case op if op == "libm" or (op in maths.EXPANSIONS and expr.dtype.is_float):
+            case "to_half":
+                return f.convert("bitcast", f.convert("fptrunc", args[0], "half"), element)
+            case _ if (expanded := maths.expansion(expr)) is not None:
+                return self.expr(expanded)
+            case op if op in ("libm", "external") or (op in maths.EXPANSIONS and expr.dtype.is_float):
                 name = (expr.subject or op) + "f" * (expr.dtype is FLOAT32)
                 return self.each_lane(args, element, lambda scalars: f.call_text(name, element, scalars))
             case "call":
@@ -349,6 +351,28 @@ class Emitter:
         return [self.pointer(buffer, position)], lane.width, self.mask or literal(1, "i1", lane.width)
 
     def load(self, element: Expr) -> Value:
+        buffer, position, lane = element.subject, element.indices[0], lane_of(element.free)
+        if lane is None or element.dtype is not buffer.dtype:
+            return self.plain_load(element)
+        step = sizes.stride(position, lane)
+        if step is None and strides.rises_by_at_most_one(position, lane):
+            # Mostly the lanes lie side by side, as away from the edges of a padding.
+            first, last = (sizes.substitute(position, {lane: n}) for n in (0, lane.width - 1))
+            sides = [buffer[first + lane], element]
+            test = self.f.binary("icmp eq", self.size(last - first), literal(lane.width - 1))
+            return self.f.branch(test, *[partial(self.load_in_branch, side) for side in sides])[0]
+        if self.mask is None and isinstance(step, int) and (cover := strides.cover(step, lane.width)):
+            start = position - step * lane + sizes.lane(cover.width)
+            low, high = (self.plain_load(buffer[start + offset]) for offset in cover.offsets)
+            return self.f.shuffle(low, cover.order, high)
+        return self.plain_load(element)
+
+    def load_in_branch(self, element: Expr) -> Bindings:
+        outer, self.done = self.done, dict(self.done)
+        value, self.done = self.plain_load(element), outer
+        return {0: value}
+
+    def plain_load(self, element: Expr) -> Value:
         f, kind = self.f, _in_memory(element)
         pointers, lanes, mask = self.access(element)
         if mask is not None and pointers[0].lanes == 1 and self.target and self.target.has_mask_registers:

@@ -19,7 +19,7 @@ import math
 from collections.abc import Iterator
 
 from jitort.codegen.schedules.routines import Left, Panels, along_depth, multiply_tile
-from jitort.codegen.schedules.tasks import THREADS, Values, named, part, vector_steps
+from jitort.codegen.schedules.tasks import THREADS, Values, named, part
 from jitort.codegen.schedules.tiles import Tile, finish
 from jitort.codegen.schedules.transposes import Matrix, transpose
 from jitort.ir import sizes
@@ -127,7 +127,7 @@ class _Schedule:
         a, b = self.a, self.b
         for j in b.loop(self.width, "query"):
             row = self.batch | dict.fromkeys(a.rows, least(first + j, self.query_count - 1))
-            for d, _ in vector_steps(b, a.depth.extent, self.lanes, self.lanes):
+            for d, _ in b.vectors(a.depth.extent, self.lanes, self.lanes):
                 b.store(self.by_query(j, d), Rewriter(row | {a.depth: d})(a.queries))
         transpose(b, self.in_panel(queries, panel), self.by_query, self.width, a.depth.extent, self.lanes)
 
@@ -136,7 +136,7 @@ class _Schedule:
         transpose(b, self.by_query, self.in_panel(outputs, panel), self.features, self.width, self.lanes)
         for j in b.loop(least(self.query_count - first, self.width), "query"):
             row, total = self.batch | dict.fromkeys(a.rows, first + j), b.let(totals[panel * self.width + j])
-            for e, _ in vector_steps(b, self.features, self.lanes, self.lanes):
+            for e, _ in b.vectors(self.features, self.lanes, self.lanes):
                 self.finish(row | {a.column: e}, self.by_query(j, e), total)
 
     def multiply_keys(self, scores: Buffer, queries: Buffer, panel: Size, start: Size, keys: Size) -> None:
@@ -243,11 +243,11 @@ class _Schedule:
             b.store(weights[key], score)
             b.assign(largest, apply("larger", score, largest.value))
         sums = b.register(0.0, lanes)
-        for key, _ in vector_steps(b, a.key.extent, lanes, lanes):
+        for key, _ in b.vectors(a.key.extent, lanes, lanes):
             b.store(weights[key], exp(weights[key] - _shift(largest.value)))
             b.assign(sums, sums.value + weights[key])
         total = b.let(across("add", sums.value))
-        for e, width in vector_steps(b, self.features, min(8 * lanes, 64), lanes):
+        for e, width in b.vectors(self.features, min(8 * lanes, 64), lanes):
             output = b.register(0.0, width)
             for key in b.loop(a.key.extent, "key"):
                 b.assign(output, fma(weights[key], Rewriter(row | {a.key: key, a.column: e})(a.values), output.value))
@@ -258,4 +258,4 @@ def _unrolled_vectors(b: Builder, count: Size, lanes: int) -> Iterator[Size]:
     if isinstance(count, int) and count % lanes == 0 and count <= 16 * lanes:
         yield from (start + sizes.lane(lanes) for start in range(0, count, lanes))
     else:
-        yield from (position for position, _ in vector_steps(b, count, lanes, lanes))
+        yield from (position for position, _ in b.vectors(count, lanes, lanes))

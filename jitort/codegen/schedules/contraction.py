@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from jitort.codegen.schedules import routines
 from jitort.codegen.schedules.routines import Later, Left, Panels
-from jitort.codegen.schedules.tasks import THREADS, Values, even_blocks, merge_loops, named, part, vector_steps
+from jitort.codegen.schedules.tasks import THREADS, Values, even_blocks, merge_loops, named, part
 from jitort.codegen.schedules.tiles import UNROLL, Tile, finish
 from jitort.ir import sizes
 from jitort.ir.dtypes import INT64
@@ -207,5 +207,5 @@ class Schedule:
             count = least(c.column.extent - first_column, count)
         for offset in b.loop(self.rows_from(first_row)):
             row = self.row(first_row + offset)
-            for column, _ in vector_steps(b, count, self.tile.wide, self.tile.lanes):
+            for column, _ in b.vectors(count, self.tile.wide, self.tile.lanes):
                 finish(b, c.epilogue, row | {c.column: first_column + column}, self.sum_at(kept + offset, column))

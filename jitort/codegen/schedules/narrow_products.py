@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from jitort.codegen.schedules import routines
 from jitort.codegen.schedules.contraction import Schedule
 from jitort.codegen.schedules.routines import Later, Left
-from jitort.codegen.schedules.tasks import Values, even_blocks, vector_steps
+from jitort.codegen.schedules.tasks import Values, even_blocks
 from jitort.codegen.schedules.tiles import UNROLL, Tile
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32, INT32
@@ -62,7 +62,7 @@ class _WaryQuads(_Quads):
         pairs = b.register(const(0, INT32), lanes)
         for row, tap in b.loops((left.rows, left.taps)):
             start = as_index(self.starts[row] + self.offsets[tap]) // self.left_bytes
-            for k, _ in vector_steps(b, left.length, lanes, lanes):
+            for k, _ in b.vectors(left.length, lanes, lanes):
                 word = loaded_as(INT32, left.first.subject[start + k * (left.step // self.left_bytes)])
                 b.assign(pairs, pairs.value | (word & _EVEN_BYTES) + (word >> 8 & _EVEN_BYTES))
         with b.branch((across("or", pairs.value) & ~_EVEN_BYTES).eq(0)):

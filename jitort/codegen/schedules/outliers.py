@@ -15,7 +15,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from jitort.codegen.schedules.tasks import named, vector_steps
+from jitort.codegen.schedules.tasks import named
 from jitort.codegen.schedules.tiles import Tile
 from jitort.ir import sizes
 from jitort.ir.dtypes import INT32
@@ -89,7 +89,7 @@ class OutlierCheck:
     def _window_peak(self, output: Shape, pixel: Pixel) -> Expr:
         b, peak = self.b, self._zeros()
         for tap in b.loops(extents(self.w.taps)):
-            for channel, _ in vector_steps(b, self.w.channel.extent, self.lanes, self.lanes):
+            for channel, _ in b.vectors(self.w.channel.extent, self.lanes, self.lanes):
                 b.assign(peak, maximum(peak.value, _magnitude(pixel(_moved(output, tap), channel))))
         return b.let(across("max", peak.value))
 

@@ -15,14 +15,14 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 
 from jitort.codegen.schedules import windows
-from jitort.codegen.schedules.tasks import WORK_OF_AN_INSTRUCTION, Values, merge_loops, split_loops, vector_steps
+from jitort.codegen.schedules.tasks import WORK_OF_AN_INSTRUCTION, Values, merge_loops, split_loops
 from jitort.codegen.schedules.transposes import schedule_transposing
 from jitort.ir import sizes
 from jitort.ir.dtypes import BOOL, FLOAT32
-from jitort.ir.expr import Expr, Rewriter, across, apply, cost, fma, identity, walk
+from jitort.ir.expr import Expr, Rewriter, across, apply, const, cost, fma, identity, walk
 from jitort.ir.fused import Nest, RowPasses, extents
 from jitort.ir.loops import Buffer, Builder, Kernel
-from jitort.ir.sizes import Var
+from jitort.ir.sizes import Size, Var
 from jitort.ir.target import Target
 
 _TASK_INSTRUCTIONS = 1 << 15  # Enough work that computing a task's indices is a small part of it.
@@ -62,7 +62,7 @@ def schedule_rows(passes: RowPasses, target: Target) -> Kernel:
         count = var.extent if start == 0 else run if var.extent % run == 0 else sizes.least(var.extent - start, run)
         if var is vector_row:
             unit = next(unit for unit in (wide, lanes, 1) if var.extent % unit == 0)  # Known to leave no tail.
-            for i, width in vector_steps(b, count // unit * unit if start != 0 else count, wide, lanes):
+            for i, width in b.vectors(count // unit * unit if start != 0 else count, wide, lanes):
                 _run_all(nests, [_Row(b, local, values | {var: start + i}, width, 1) for values in places])
         elif var is sliding:
             for positions in windows.slide(b, start, count):
@@ -92,7 +92,9 @@ def _price(nest: Nest, var: Var | None, lanes: int, interleaved: Container[Buffe
     if var is None:
         return trips * (cost(nest.value) + 1)
     scattered = sum(
-        sizes.stride(sizes.substitute(expr.indices[0], {var: Var(1 << 20) * lanes + lane}), lane) not in (0, 1)
+        _share_of_a_gather(
+            sizes.substitute(expr.indices[0], {var: Var(1 << 20) * lanes + lane}), lane, expr is nest.target
+        )
         for expr in walk(nest.value, nest.target)
         if expr.op == "load" and expr.subject not in interleaved and var in expr.free
         for lane in [Var(lanes)]
@@ -102,13 +104,20 @@ def _price(nest: Nest, var: Var | None, lanes: int, interleaved: Container[Buffe
     return steps * (cost(nest.value) + 1 + 2 * lanes * scattered) + (trips / extent * 8 if var in nest.over else 0)
 
 
+def _share_of_a_gather(position: Size, lane: Var, is_stored: bool) -> float:
+    step = sizes.stride(position, lane)
+    if step in (0, 1):
+        return 0
+    return abs(step) / 16 if isinstance(step, int) and abs(step) <= 4 and not is_stored else 1
+
+
 def _turn(rows: Sequence[Var], nests: list[Nest], lanes: int, price: float) -> tuple[Var, Var] | None:
     """The loops along which to read and to write, if a transposition in between is cheaper than the given price."""
     nest = nests[0]
     if nests[1:] or nest.axes or nest.over or nest.target.parts or nest.target.dtype is BOOL:
         return None
     written = next((var for var in rows if sizes.stride(nest.target.indices[0], var) == 1), None)
-    loads_only = replace(nest, target=nest.value)
+    loads_only = replace(nest, target=const(0, BOOL))
     read = min(reversed(rows), key=lambda var: _price(loads_only, var, lanes))
     if written is None or written is read:
         return None
@@ -149,7 +158,7 @@ class _Row:
             if vector is None or vector not in variables:
                 yield inner, 1
             else:
-                steps = vector_steps(self.b, vector.extent, wide, self.lanes)
+                steps = self.b.vectors(vector.extent, wide, self.lanes)
                 yield from ((inner | {vector: i}, width) for i, width in steps)
 
     def _local(self, expr: Expr) -> Expr | None:

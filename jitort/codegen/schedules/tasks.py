@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from jitort.ir import sizes
 from jitort.ir.expr import Expr, as_expr, as_index, walk
@@ -37,22 +37,6 @@ def part(extent: Size, size: Size, block: Size) -> Size:
     )
 
 
-def vector_steps(b: Builder, count: Size, wide: int, narrow: int) -> Iterator[tuple[Size, int]]:
-    """Loops over `count` positions: `wide` at a time, then `narrow` at a time, and the last few under a mask.
-
-    It yields the position, which has a lane, and the width.
-    """
-    start: Size = 0
-    for width in dict.fromkeys((wide, narrow)):
-        steps = (count - start) // width
-        for step in b.loop(steps):
-            yield start + step * width + sizes.lane(width), width
-        start += steps * width
-    if count - start != 0:
-        with b.branch(count > start), b.branch(start + sizes.lane(narrow) < count):
-            yield start + sizes.lane(narrow), narrow
-
-
 def merge_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[Var, ...], Values]:
     """Join neighbouring loops that every index treats as one. Gives the new loops, and the old in terms of them."""
     indices = {index for expr in walk(*exprs) for index in expr.indices}
@@ -75,8 +59,11 @@ def split_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[
     loops: list[Var] = []
     values: Values = {}
     for var in variables:
-        run = math.gcd(*[divisor for divisor in sizes.divisors_of(var, indices) if isinstance(divisor, int)])
-        if run >= _SHORTEST_RUN and var.extent % run == 0:
+        divisors = sizes.divisors_of(var, indices)
+        run: Size = math.gcd(*[divisor for divisor in divisors if isinstance(divisor, int)])
+        if len(divisors) == 1 and not isinstance(divisors[0], int):
+            run = divisors[0]
+        if (not isinstance(run, int) or run >= _SHORTEST_RUN) and var.extent % run == 0:
             loops += Var(var.extent // run, var.name), Var(run, var.name)
             values[var] = loops[-2] * run + loops[-1]
         else:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from jitort.codegen.schedules.tasks import WORK_OF_AN_INSTRUCTION, named, part, vector_steps
+from jitort.codegen.schedules.tasks import WORK_OF_AN_INSTRUCTION, named, part
 from jitort.ir import sizes
 from jitort.ir.expr import Expr, Rewriter, cost, node
 from jitort.ir.fused import Nest, extents
@@ -35,11 +35,11 @@ def schedule_transposing(rows: tuple[Var, ...], nest: Nest, read: Var, written: 
         return Rewriter(place | {written: place[written] * _WRITTEN + i, read: place[read] * _READ + j})
 
     for i in b.loop(height):
-        for j, _ in vector_steps(b, width, lanes, lanes):
+        for j, _ in b.vectors(width, lanes, lanes):
             b.store(computed[i * _READ + j], at(i, j)(nest.value))
     transpose(b, lambda j, i: turned[j * _WRITTEN + i], lambda i, j: computed[i * _READ + j], height, width, lanes)
     for j in b.loop(width):
-        for i, _ in vector_steps(b, height, lanes, lanes):
+        for i, _ in b.vectors(height, lanes, lanes):
             b.store(at(i, j)(nest.target), turned[j * _WRITTEN + i])
     return Kernel(task, b.block, sizes.product(extents(rows)) * (cost(nest.value) + 4) * WORK_OF_AN_INSTRUCTION)
 

@@ -16,7 +16,7 @@ from functools import partial, reduce
 from jitort.codegen.schedules.outliers import OutlierCheck, Pixel
 from jitort.codegen.schedules.prefetching import prefetch_row, streams_of
 from jitort.codegen.schedules.routines import Later, Left, Panels, multiply_tile
-from jitort.codegen.schedules.tasks import THREADS, Values, even_blocks, named, part, vector_steps
+from jitort.codegen.schedules.tasks import THREADS, Values, even_blocks, named, part
 from jitort.codegen.schedules.tiles import Tile, finish
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32, INT32, INT64, DType
@@ -129,7 +129,7 @@ class _Schedule:
         for index in b.loops(within):
             at = {axis.output: start + i * axis.dilation for axis, start, i in zip(w.spatial, corner, index)}
             columns = whole if w.column.extent % self.width == 0 else part(w.column.extent, span, block)
-            for column, _ in vector_steps(b, columns, self.tile.wide, self.tile.lanes):
+            for column, _ in b.vectors(columns, self.tile.wide, self.tile.lanes):
                 total = done[sizes.flatten(index, outputs) * span + column]
                 finish(b, w.epilogue, batch | at | {w.column: block * span + column}, total)
 
@@ -151,7 +151,7 @@ class _Schedule:
             for index in b.loops((*shape[:axis], 1, *shape[axis + 1 :])):
                 if outliers:
                     outliers.start_line()
-                for channel, _ in vector_steps(b, count, lanes, lanes):
+                for channel, _ in b.vectors(count, lanes, lanes):
                     places = [(*index[:axis], i, *index[axis + 1 :]) for i in range(len(matrix[0]))]
                     values = [b.let(source(place, channel), lanes) for place in places]
                     if outliers:

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from jitort.ir import fused
-from jitort.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT16, DType
-from jitort.ir.expr import Expr, node
+from jitort.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT16
+from jitort.ir.expr import Expr
 from jitort.ir.sizes import Data, Var
 from jitort.ir.target import Target
 from jitort.lower.contraction.product import Sum, Tiled, in_panels, loadable
@@ -37,7 +37,8 @@ def as_half_product(total: Sum, target: Target) -> Tensor | None:
     if bits is None or any(isinstance(atom, Data) for atom in bits.free):
         return None
     panels = in_panels(bits, total.batch, total.depth, total.column, target.panel_width(total.column.extent, FLOAT32))
-    return WideningProduct(total, replace(panels, value=_widened(panels.value, total.right.subject.type, target)))
+    widened = narrow_types.widen(panels.value, total.right.subject.type, target)
+    return WideningProduct(total, replace(panels, value=widened))
 
 
 def half_bits(value: Expr) -> Expr | None:
@@ -50,9 +51,3 @@ def half_bits(value: Expr) -> Expr | None:
         return weight.load_as_declared().astype(weight.type.numpy, copy=False).view(np.uint16)
 
     return Constant(weight.shape, UINT16, load, lambda: f"bits {weight.digest()}")[value.indices]
-
-
-def _widened(bits: Expr, dtype: DType, target: Target) -> Expr:
-    if dtype is FLOAT16 and not target.features.isdisjoint({"f16c", "neon"}):
-        return node("from_half", FLOAT32, (bits,))
-    return narrow_types.widen(bits, dtype)

@@ -24,6 +24,7 @@ from jitort.lower.tensor import Computed, Input, Tensor, folding, variables
 
 _LARGEST_PART = 100  # expressions; it bounds compile time, and the depth of every recursion over an expression
 _DEAREST_PROLOGUE = 6  # instructions; overlapping tiles repeat them
+_SHORTEST_TRANSPOSED = 4
 _MOST_LOCALS = 16
 _LARGEST_ROW = 1 << 17  # elements; more would leave the cache between two passes
 
@@ -95,7 +96,8 @@ class _Fuser:
         self.fusion = Fusion()
 
     def run(self, results: Iterable[Tensor]) -> Fusion:
-        self.need_in_memory(results)
+        self.results = dict.fromkeys(results)
+        self.need_in_memory(self.results)
         while self.queue:
             _, tensor = heapq.heappop(self.queue)
             self.fusion.tensors.append(tensor)
@@ -190,6 +192,8 @@ class _Fuser:
         root_index = _invert(read.indices, product.axes, product.shape, part.variables)
         if root_index is None:
             return "its reader does not take each element exactly once"
+        if part.tensor in self.results and _scatters(part, root_index, product.column):
+            return "its reader is a result, whose rows it would have to scatter"
         part.group.members.append(product)
         self.attach(part.group, product, read, root_index)
         return ""
@@ -207,7 +211,10 @@ class _Fuser:
         group = groups.pop()
         if groups or group.anchor or len(group.parts) > _MOST_LOCALS:
             return "its readers are not one kernel of rows"
-        if group.rows is None and not _comes_from_reduction(tensor):
+        is_gathered = len(uses) > 1 and all(
+            use.read.parts and any(i in use.part.variables for i in use.read.indices) for use in uses
+        )
+        if group.rows is None and not _comes_from_reduction(tensor) and not is_gathered:
             return "there are no rows to share"
         candidates = variables(group.parts[0].index) if group.rows is None else group.rows
         index = []
@@ -228,6 +235,12 @@ class _Fuser:
         group.members.append(tensor)
         self.add_reads(part, part.value)
         return ""
+
+
+def _scatters(root: Part, root_index: dict[Var, Size], column: Var) -> bool:
+    """Whether neighbouring columns lie apart in a row-major root, whose rows are long enough to be transposed."""
+    last = root_index[root.variables[-1]]
+    return column not in sizes.free(last) and sizes.estimate(root.variables[-1].extent) >= _SHORTEST_TRANSPOSED
 
 
 def _row_length(group: Group, rows: tuple[Var, ...]) -> int:

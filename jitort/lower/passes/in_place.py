@@ -9,6 +9,7 @@ from jitort.ir.compiled.stage import Alias
 from jitort.ir.dtypes import DType
 from jitort.ir.expr import Expr, as_index
 from jitort.ir.sizes import Shape, Size
+from jitort.ir.target import Target
 from jitort.lower.tensor import Computed, Tensor, compute, narrow_types
 from jitort.lower.tensor.procedure import Array, Procedure, Written
 
@@ -62,8 +63,10 @@ class AliasedInput:
         return self._taker
 
 
-def widened(bits: Tensor, dtype: DType) -> Tensor:
+def widened(bits: Tensor, dtype: DType, target: Target | None = None) -> Tensor:
     """The values that an array of this type holds."""
-    values = compute(bits.shape, lambda *i: bits[i] if dtype is dtype.wide else narrow_types.widen(bits[i], dtype))
+    values = compute(
+        bits.shape, lambda *i: bits[i] if dtype is dtype.wide else narrow_types.widen(bits[i], dtype, target)
+    )
     values.declared = dtype
     return values

@@ -6,10 +6,11 @@ import math
 from typing import Literal
 
 from jitort.ir import dtypes
-from jitort.ir.dtypes import BFLOAT16, FLOAT8E8M0, FLOAT32, FLOAT64, INT32, STRING, UNSIGNED_BY_BYTES, DType
+from jitort.ir.dtypes import BFLOAT16, FLOAT8E8M0, FLOAT16, FLOAT32, FLOAT64, INT32, STRING, UNSIGNED_BY_BYTES, DType
 from jitort.ir.errors import InvalidGraph
-from jitort.ir.expr import Expr, maximum, minimum, rint, where
+from jitort.ir.expr import Expr, maximum, minimum, node, rint, where
 from jitort.ir.record import record
+from jitort.ir.target import Target
 
 # The layout of a float32.
 _FRACTION_BITS = 23
@@ -79,8 +80,10 @@ def stored_type(dtype: DType) -> DType:
     return dtype.wide if dtype is dtype.wide or dtype is STRING else UNSIGNED_BY_BYTES[dtype.itemsize]
 
 
-def widen(bits: Expr, dtype: DType) -> Expr:
+def widen(bits: Expr, dtype: DType, target: Target | None = None) -> Expr:
     """The value of an element of a narrow type."""
+    if dtype is FLOAT16 and target and target.converts_halves:
+        return node("from_half", FLOAT32, (bits,))
     if dtype.is_integer:
         return _wrapped(bits, dtype)
     code = bits.cast(INT32)
@@ -103,8 +106,10 @@ def widen(bits: Expr, dtype: DType) -> Expr:
     return _signed(value, code << 32 - form.bits)
 
 
-def narrow(value: Expr, dtype: DType) -> Expr:
+def narrow(value: Expr, dtype: DType, target: Target | None = None) -> Expr:
     """The bits of the nearest element of a narrow type."""
+    if dtype is FLOAT16 and target and target.converts_halves:
+        return node("to_half", stored_type(dtype), (_as_float32(value),))
     if dtype.is_integer:
         return value.cast(stored_type(dtype)) & (1 << dtype.bits) - 1
     value = rounded(value, dtype)

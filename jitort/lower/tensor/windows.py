@@ -81,6 +81,16 @@ class Window:
         kernel = [least(taps, reach) if taps > _FEW_TAPS else taps for taps, reach in zip(self.kernel, reaches)]
         return replace(self, kernel=tuple(kernel), after=(0,) * len(kernel))
 
+    def along(self, axis: int, extents: Shape) -> Window:
+        """The window of that axis alone, over an input with these extents."""
+
+        def only(own: tuple, others: Size | Shape) -> tuple:
+            rest = others if isinstance(others, tuple) else (others,) * len(own)
+            return *rest[:axis], own[axis], *rest[axis + 1 :]
+
+        steps = only(self.kernel, 1), only(self.strides, 1), only(self.dilations, 1)
+        return Window(*steps, only(self.before, 0), only(self.after, 0), only(self.outputs, extents))
+
     def pad(self, x: Tensor, value: Scalar = 0) -> Tensor:
         """`x` with a border of `value` on its spatial axes, so that every window fits."""
         last = self.unpadded_source(tuple(n - 1 for n in self.outputs), tuple(n - 1 for n in self.kernel))

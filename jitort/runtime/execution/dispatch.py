@@ -41,6 +41,7 @@ class LoadedStage:
     def __init__(self, stage: Stage, store: MemoryStore, following: list[Dispatcher]) -> None:
         self.stage, self._following, self._weights = stage, following, [*map(store.weight, stage.weights)]
         self.strings = ConstantStrings(stage.strings)
+        self.memos: list[dict[str, Any]] = [{} for _ in stage.host_steps]
         addresses = {WEIGHT.format(n): address_of(weight) for n, weight in enumerate(self._weights)}
         addresses |= {ENTRY.format(n): dispatcher.native.address for n, dispatcher in enumerate(following)}
         self._image = LoadedImage(stage.image, addresses)

@@ -210,7 +210,7 @@ class Host:
             return tuple([None if numbers is None else table.decode(numbers) for numbers in given]), True
         step, inputs = loaded.stage.host_steps[number], [*map(plain, given)]
         began, custom = self.profile.now() if self.profile else 0, services.custom.on_host.get(step.operator)
-        outputs = custom.run(step, inputs) if custom else run_step(step, inputs, services)
+        outputs = custom.run(step, inputs) if custom else run_step(step, inputs, services, loaded.memos[number])
         if step.check_finite:
             check_finite(step, outputs)
         if self.profile:

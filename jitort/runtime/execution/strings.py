@@ -32,6 +32,8 @@ class StringTable:
 
     def decode(self, numbers: np.ndarray) -> np.ndarray:
         texts, flat = self.constants.texts, numbers.ravel()
-        if self._others and flat.max(initial=0) >= len(texts):
-            texts = np.concatenate([texts, np.array(list(self._others), object)])
-        return texts[flat].reshape(numbers.shape)
+        strings = texts.take(flat, mode="clip")
+        if self._others:
+            is_other = flat >= len(texts)
+            strings[is_other] = np.array(list(self._others), object)[flat[is_other] - len(texts)]
+        return strings.reshape(numbers.shape)

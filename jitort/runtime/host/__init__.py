@@ -1,9 +1,9 @@
 """Operators that run in Python: those on sequences, maps and strings, and loops that cannot be native.
 
 A host operator is a function whose positional parameters are the node's inputs (None where one is left out) and
-whose keyword parameters are the step's attributes. It may also ask for `context`, and for the `step` itself. It
-returns a value, or a tuple of values. A tensor is an array, a sequence a list, a map a dict, and an empty optional
-None. An operator never changes its inputs.
+whose keyword parameters are the step's attributes. It may also ask for `context`, for the `step` itself, and for
+a `memo` that lasts as long as the step. It returns a value, or a tuple of values. A tensor is an array, a sequence a
+list, a map a dict, and an empty optional None. An operator never changes its inputs.
 """
 
 from __future__ import annotations
@@ -21,13 +21,15 @@ from jitort.ir import dtypes, errors
 from jitort.ir.compiled.stage import NOT_FINITE, HostStep
 from jitort.runtime.host.registry import OPERATORS, Context
 
+_EXTRAS = {"context", "step", "memo"}
 
-def run_step(step: HostStep, inputs: list[Any], context: Context) -> list[Any]:
+
+def run_step(step: HostStep, inputs: list[Any], context: Context, memo: dict[str, Any]) -> list[Any]:
     """One value for each of the step's outputs."""
     function, extras = _find(step.operator)
     keywords = step.attributes
     if extras:
-        keywords = keywords | {name: context if name == "context" else step for name in extras}
+        keywords = keywords | {name: {"context": context, "step": step, "memo": memo}[name] for name in extras}
     try:
         results = function(*inputs, **keywords)
     except errors.Error as error:
@@ -60,9 +62,9 @@ def _own(result: Any) -> Any:
 
 @cache
 def _find(operator: str) -> tuple[Callable[..., Any], frozenset[str]]:
-    """The function, and which of the two extras it asks for."""
+    """The function, and which of the extras it asks for."""
     for module in pkgutil.iter_modules(__path__):
         import_module(f"{__name__}.{module.name}")
     if operator not in OPERATORS:
         raise errors.NotImplemented(f"the operator {operator} cannot be applied to inputs of these types")
-    return OPERATORS[operator], frozenset(inspect.signature(OPERATORS[operator]).parameters) & {"context", "step"}
+    return OPERATORS[operator], frozenset(inspect.signature(OPERATORS[operator]).parameters) & _EXTRAS

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from decimal import Decimal, InvalidOperation
 from importlib import import_module
 
@@ -29,16 +28,18 @@ def _spelled(x: np.ndarray) -> list[str]:
     dtype = dtypes.from_numpy(x.dtype)
     assert dtype is not None
     numbers = x.astype(dtype.wide.numpy).reshape(-1).tolist()
-    return [_float_text(number) if dtype.is_float else str(int(number)) for number in numbers]
-
-
-def _float_text(number: float) -> str:
-    """As onnxruntime writes it."""
-    return "NaN" if math.isnan(number) else f"{number:.8g}".replace("inf", "INF")
+    if not dtype.is_float:
+        return [str(int(number)) for number in numbers]
+    return (
+        ("%.8g " * len(numbers) % tuple(numbers)).replace("nan", "NaN").replace("inf", "INF").split()
+    )  # as onnxruntime
 
 
 def _floats(texts: np.ndarray, dtype: DType, saturate: bool, round_mode: str) -> np.ndarray:
-    numbers = np.array([float(_number(text)) for text in texts.flat], np.float64).reshape(texts.shape)
+    try:
+        numbers = texts.astype(np.float64)
+    except ValueError:  # This names the string.
+        numbers = np.array([float(_number(text)) for text in texts.flat], np.float64).reshape(texts.shape)
     if dtype is FLOAT8E8M0:
         numbers = _powers_of_two(numbers, round_mode)
     if saturate and dtype.bits == 8:

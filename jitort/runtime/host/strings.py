@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import methodcaller
 from string import ascii_lowercase, ascii_uppercase
+from typing import Any
 
 import numpy as np
 
@@ -56,6 +57,7 @@ def string_normalizer(
     is_case_sensitive: int = 0,
     stopwords: Sequence[str] = (),
     locale: str = "",
+    memo: dict[str, Any],
 ) -> np.ndarray:
     if x.ndim == 0 or x.shape[:-1] not in ((), (1,)):
         raise InvalidArgument(f"the input must have the shape [C] or [1, C], and has {list(x.shape)}")
@@ -63,12 +65,19 @@ def string_normalizer(
     if case_change_action not in changes:
         raise InvalidGraph(f"case_change_action is {case_change_action!r}, and none of {', '.join(changes)}")
     compared, change = changes["NONE" if is_case_sensitive else "LOWER"], changes[case_change_action]
-    dropped = set(map(compared, stopwords))
+    if "dropped" not in memo:
+        memo["dropped"] = set(map(compared, stopwords))
+    dropped = memo["dropped"]
     kept = [change(word) for word in x.flat if not dropped or compared(word) not in dropped]
     return np.array(kept or [""], object).reshape(*x.shape[:-1], -1)
 
 
-@host_operator("StringConcat")
+@host_operator("Equal", makes_new=True)
+def equal(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.asarray(x == y)
+
+
+@host_operator("StringConcat", makes_new=True)
 def string_concat(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.asarray(x + y, object)
 
@@ -86,4 +95,4 @@ def string_split(x: np.ndarray, *, delimiter: str = "", maxsplit: int = -1) -> t
 @host_operator("RegexFullMatch")
 def regex_full_match(x: np.ndarray, *, pattern: str = "") -> np.ndarray:
     matches = compile_pattern(pattern).fullmatch
-    return np.array([matches(text) is not None for text in x.flat], bool).reshape(x.shape)
+    return np.fromiter(map(bool, map(matches, x.ravel().tolist())), bool, x.size).reshape(x.shape)

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from jitort.ir.errors import InvalidArgument, InvalidGraph
+from jitort.ir.errors import Fail, InvalidArgument, InvalidGraph
 from jitort.runtime.host.patterns import compile_pattern
 from jitort.runtime.host.registry import host_operator
 
@@ -46,46 +46,54 @@ def _cutter(separators: tuple[str, ...], tokenexp: str, shortest: int) -> Callab
         return list
     if separators:
         return partial(_between, [_Longest(separator) for separator in separators], shortest)
-    token = _Longest(tokenexp)
-    if token.is_greedy and shortest == 1 and not token.pattern.groups:
-        return lambda text: list(filter(None, token.pattern.findall(text)))
-    return partial(_matches, token, shortest)
+    pattern = compile_pattern(tokenexp)
+    operators = re.findall(r"[*+?{|]", _ATOMS.sub("", pattern.pattern))
+    if len(operators) <= 1 and "|" not in operators and shortest == 1 and not pattern.groups:
+        # The first match is then the longest, and `re` finds them all in one call, which is many times faster.
+        return lambda text: list(filter(None, pattern.findall(text)))
+    return partial(_matches, _Longest(tokenexp), shortest)
 
 
 class _Longest:
-    """Finds the longest of the leftmost matches, where `re` finds the first that it tries."""
+    """Finds the longest of the leftmost matches, in UTF-8."""
 
     def __init__(self, pattern: str) -> None:
-        self.pattern = compile_pattern(pattern)
-        operators = re.findall(r"[*+?{|]", _ATOMS.sub("", self.pattern.pattern))
-        self.is_greedy = len(operators) <= 1 and "|" not in operators  # Then the first match is the longest.
+        import re2
 
-    def search(self, text: str, position: int) -> tuple[int, int] | None:
-        if position > len(text) or not (match := self.pattern.search(text, position)):
-            return None
-        start, end = match.span()
-        if self.is_greedy:
-            return start, end
-        cut = max(start - 1, 0)  # One character before the match is enough for `\b` and `^`.
-        rest = text[cut:]
-        while longer := _ending_after(self.pattern, end - cut).match(rest, start - cut):
-            end = cut + longer.end()
-        return start, end
+        options = re2.Options()
+        options.longest_match, options.never_capture, options.log_errors = True, True, False
+        try:
+            self._search = re2.compile(_encoded(pattern), options).search
+        except re2.error as error:
+            raise Fail(f"the regular expression {pattern!r} is invalid or not supported: {error}") from None
+
+    def search(self, text: bytes, position: int) -> tuple[int, int] | None:
+        match = self._search(text, position) if position <= len(text) else None
+        return match and match.span()
 
 
-@lru_cache(maxsize=1024)
-def _ending_after(pattern: re.Pattern[str], position: int) -> re.Pattern[str]:
-    body = re.sub(r"^(\(\?[a-zA-Z]+\))+", "", pattern.pattern)  # Leading flags cannot go inside a group.
-    return re.compile(f"(?:{body})(?<=(?s:.){{{position + 1}}})", pattern.flags)
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
 
 
-def _matches(token: _Longest, shortest: int, text: str) -> list[str]:
-    tokens, position = [], 0
+def _decoded(text: bytes) -> str:
+    return text.decode(errors="surrogatepass")
+
+
+def _after(text: bytes, position: int) -> int:
+    """Where the next character starts."""
+    position += 1
+    while position < len(text) and text[position] & 0xC0 == 0x80:
+        position += 1
+    return position
+
+
+def _matches(token: _Longest, shortest: int, whole: str) -> list[str]:
+    tokens, position, text = [], 0, _encoded(whole)
     while span := token.search(text, position):
-        start, end = span
-        if end - start >= shortest:
-            tokens.append(text[start:end])
-        position = end if end - start >= shortest else start + 1
+        if len(found := _decoded(text[slice(*span)])) >= shortest:
+            tokens.append(found)
+        position = span[1] if len(found) >= shortest else _after(text, span[0])
     return tokens
 
 
@@ -94,11 +102,11 @@ def _between(separators: Sequence[_Longest], shortest: int, text: str) -> list[s
     tokens = [text]
     for separator in separators:
         pieces = []
-        for token in tokens:
+        for token in map(_encoded, tokens):
             position = 0
             while span := separator.search(token, position):
                 pieces.append(token[position : span[0]])
-                position = max(span[1], span[0] + 1)
+                position = max(span[1], _after(token, span[0]))
             pieces.append(token[position:])
-        tokens = [piece for piece in pieces if len(piece) >= shortest]
+        tokens = [piece for piece in map(_decoded, pieces) if len(piece) >= shortest]
     return tokens

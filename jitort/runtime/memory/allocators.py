@@ -52,21 +52,20 @@ class OrtArenaCfg:
 class Heap:
     """Hands out bytes that return when their array is dropped, and keeps them under a limit.
 
-    It takes no lock, which the garbage collector or a fork could find held: each step on its dict is atomic.
+    It takes no lock, which the garbage collector or a fork could find held: a ufunc on one number is atomic.
     """
 
     def __init__(self, limit: int = 0, allocator: Allocator | None = None) -> None:
         self.limit, self.allocator = limit, allocator
         self.allocations = self.largest = self.peak = 0
-        self._live: dict[object, int] = {}
+        self._held = np.zeros(1, np.int64)
 
     @property
     def held(self) -> int:
-        return sum(list(self._live.values()))
+        return int(self._held[0])
 
     def allocate(self, size: int) -> np.ndarray:
-        ticket = object()
-        self._live[ticket] = size  # Booked first, so that two threads cannot both take the last of it.
+        np.add(self._held, size, self._held)  # Booked first, so that two threads cannot both take the last of it.
         try:
             held = self.held
             if 0 < self.limit < held:
@@ -75,9 +74,10 @@ class Heap:
                 )
             memory = aligned_bytes(size) if self.allocator is None else _borrow(self.allocator, size)
         except BaseException:
-            del self._live[ticket]
+            np.subtract(self._held, size, self._held)
             raise
-        weakref.finalize(memory.base, self._live.pop, ticket).atexit = False  # Every view keeps `base` alive.
+        # Every view keeps `base` alive.
+        weakref.finalize(memory.base, np.subtract, self._held, size, self._held).atexit = False
         self.allocations, self.largest, self.peak = self.allocations + 1, max(self.largest, size), max(self.peak, held)
         return memory
 

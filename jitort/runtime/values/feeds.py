@@ -33,7 +33,10 @@ def admit(info: ValueInfo, value: Any) -> Any:
 
 
 def as_strings(array: np.ndarray) -> np.ndarray:
-    texts = [_text(item) for item in array.ravel().tolist()]
+    items = array.ravel().tolist()
+    if {*map(type, items)} <= {str}:
+        return array.astype(object, order="C")
+    texts = [*map(_text, items)]
     return np.array(texts, object).reshape(array.shape)
 
 
@@ -78,9 +81,12 @@ def _tensor(name: str, expected: DType | None, value: Any) -> np.ndarray:
 
 def _from_list(name: str, expected: DType | None, items: list[Any]) -> np.ndarray:
     try:
-        if expected is STRING:
-            np.array(items, str)  # Only to refuse a ragged list, which an array of objects would take.
-        return np.array(items, expected.numpy if expected else None)
+        array = np.array(items, expected.numpy if expected else None)
+        if expected is STRING and any(
+            isinstance(item, list | tuple | np.ndarray) and np.ndim(item) for item in array.flat
+        ):
+            raise ValueError("its rows differ in length")
+        return array
     except (ValueError, TypeError, OverflowError) as error:
         raise RuntimeError(f"The list given for the input {name!r} is not a tensor({expected}): {error}") from None
 

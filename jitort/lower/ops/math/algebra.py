@@ -112,13 +112,14 @@ def _multiplied(target: Target, a: _Factor, b: _Factor, needed: Sequence[Label],
 
 
 @lowering("Det", since=11)
-def det(x: Tensor) -> Tensor:
+def det(x: Tensor, *, site: Site) -> Tensor:
     """Gaussian elimination with partial pivoting, in float64."""
     require(x.rank >= 2, "the shape {} is not that of square matrices", x.shape, error=InvalidArgument)
     batch, order = x.shape[:-2], x.shape[-1]
     require_shape(x, "the matrices", *batch, order, order)
     p = Procedure(tasks=batch, work=x.size * order)
     y, a, result = p.array(batch, FLOAT64), p.scratch((order, order), FLOAT64), p.register(const(1, FLOAT64))
+    lanes = 1 if isinstance(order, int) and order < 8 else site.target.lanes(FLOAT64)
     for cell in p.loops((order, order)):
         p.store(a[cell], x[*p.index, *cell].cast(FLOAT64))
     for k in p.loop(order):
@@ -132,7 +133,7 @@ def det(x: Tensor) -> Tensor:
         p.assign(result, result.value * where(best.value.eq(k), a[k, k], -a[k, k]))
         for i in p.loop(rest):
             factor = p.let(where(a[k, k].eq(0), 0, a[k + 1 + i, k] / a[k, k]))
-            for j in p.loop(rest):
+            for j, _ in p.vectors(rest, lanes, lanes):
                 p.store(a[k + 1 + i, k + 1 + j], a[k + 1 + i, k + 1 + j] - factor * a[k, k + 1 + j])
     p.store(y[p.index], result.value)
     return p.results(y)[0].as_type(x.type)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import partial, reduce
 
-from jitort.ir.dtypes import FLOAT64, INT64
+from jitort.ir.dtypes import FLOAT64, INT64, STRING
 from jitort.ir.errors import Fail, InvalidGraph
 from jitort.ir.expr import (
     Expr,
@@ -24,8 +24,8 @@ from jitort.ir.expr import (
     tanh,
     where,
 )
-from jitort.lower.registry import lowering
-from jitort.lower.tensor import Tensor, broadcast_shapes, folding
+from jitort.lower.registry import OnHost, Site, lowering
+from jitort.lower.tensor import Input, Tensor, broadcast_shapes, folding
 
 _LONGEST_FLOAT_POWER = 16  # Each multiplication rounds, so larger exponents are left to `pow`.
 _EXPONENT_BITS = 6  # Any larger power of an integer overflows, unless the base is 0, 1 or -1.
@@ -37,7 +37,6 @@ _PRIMITIVES = {
     },
     **{prefix + name: name.lower() for name in ("And", "Or", "Xor", "Not") for prefix in ("", "Bitwise")},
     "Round": "rint",
-    "Equal": "eq",
     "Less": "lt",
     "LessOrEqual": "le",
 }
@@ -47,6 +46,13 @@ for _operator, _op in _PRIMITIVES.items():
     lowering(_operator)(partial(apply, _op))
 for _operator in _FROM_LIBM:
     lowering(_operator)(partial(libm, _operator.lower()))
+
+
+@lowering("Equal")
+def equal(a: Tensor, b: Tensor, *, site: Site) -> Tensor:
+    if a.type is STRING and isinstance(a, Input) and isinstance(b, Input) and not site.counters:
+        raise OnHost  # Numbering the strings would take longer than comparing them.
+    return a.eq(b)
 
 
 @lowering("Greater")

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import math
-
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT64
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.expr import Expr, KernelError, apply, as_expr, as_index, check, floor, libm, when, where
+from jitort.ir.expr import Expr, KernelError, as_expr, check, floor, libm, where
 from jitort.ir.guards import pin, require
 from jitort.ir.sizes import Size
+from jitort.lower.ops.math.fourier import transform
 from jitort.lower.ops.operands import require_shape, scalar
 from jitort.lower.ops.tensor.casts import numeric_type
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, compute, valid_shape
 from jitort.lower.tensor.known import Sizes, known_size
-from jitort.lower.tensor.procedure import Array, Procedure
 from jitort.lower.tensor.views import padded
 
 
@@ -36,7 +34,7 @@ def dft(
     length = known_size(dft_length) if dft_length is not None else 2 * (given - 1) if half_spectrum else given
     require(length > 0, "the length of the transform must be positive, and is {}", length, error=InvalidArgument)
     rows = padded(rows, (0, 0), (length - given, 0))
-    y = _transform(_mirrored(rows) if half_spectrum else rows, bool(inverse))
+    y = transform(_mirrored(rows) if half_spectrum else rows, bool(inverse), site.target.lanes(FLOAT64))
     if onesided:
         y = y.slice(-1, 0, 1) if inverse else y.slice(-2, 0, length // 2 + 1)
     return (y / length if inverse else y).move_axis(-2, along).as_type(x.type)
@@ -50,6 +48,7 @@ def stft(
     frame_length: Tensor | None = None,
     *,
     onesided: int = 1,
+    site: Site,
 ) -> Tensor:
     require(signal.rank in (2, 3), "the shape {} is not that of signals", signal.shape, error=InvalidArgument)
     samples, step = _as_complex(signal if signal.rank == 3 else signal.unsqueeze(2)), known_size(frame_step)
@@ -63,7 +62,8 @@ def stft(
     if window is not None:
         require_shape(window, "the window", length)
         frames *= window.as_type(FLOAT64).unsqueeze(1)
-    return _transform(frames, False).slice(-2, 0, length // 2 + 1 if onesided else length).as_type(signal.type)
+    spectra = transform(frames, False, site.target.lanes(FLOAT64))
+    return spectra.slice(-2, 0, length // 2 + 1 if onesided else length).as_type(signal.type)
 
 
 def _as_complex(x: Tensor) -> Tensor:
@@ -82,49 +82,6 @@ def _mirrored(spectrum: Tensor) -> Tensor:
         return where(as_expr(2 * k > length) & as_expr(part > 0), -value, value)
 
     return compute(spectrum.shape, element)
-
-
-def _transform(x: Tensor, inverse: bool) -> Tensor:
-    """Stockham's FFT along the last axis but one, without scaling. Each prime factor of the length takes one pass."""
-    length = x.shape[-2]
-
-    def root(k: Size, part: Size) -> Expr:
-        angle = as_expr(k, FLOAT64) * (math.tau if inverse else -math.tau) / length
-        return when(part > 0, libm("sin", angle), libm("cos", angle))
-
-    roots = compute((length, 2), root).stored()
-    p = Procedure(tasks=x.shape[:-2], work=x.size * 64)
-    y, halves = p.array(x.shape, FLOAT64), p.scratch((2, length, 2), FLOAT64)
-    for i in p.loops((length, 2)):
-        p.store(halves[0, *i], x[*p.index, *i])
-    side, remaining, radix = p.register(0), p.register(length), p.register(2)
-    with p.repeat_while(remaining.value > 1):
-        with p.repeat_while(apply("rem", remaining.value, radix.value).ne(0)):
-            p.increase(radix)
-        p.assign(remaining, remaining.value / radix.value)
-        _merge(p, halves, roots, as_index(side.value), as_index(radix.value), as_index(remaining.value))
-        p.assign(side, 1 - side.value)
-    for i in p.loops((length, 2)):
-        p.store(y[*p.index, *i], halves[as_index(side.value), *i])
-    return p.results(y)[0]
-
-
-def _merge(p: Procedure, halves: Array, roots: Tensor, side: Size, radix: Size, count: Size) -> None:
-    """From `radix * count` interleaved spectra on one side, make `count` longer ones on the other."""
-    length = roots.shape[0]
-    short = as_index(p.let(as_expr(length) / (radix * count)))
-    for repeat, k, j in p.loops((radix, short, count)):
-        first, step = k * radix * count + j, (repeat * short + k) * count
-        real, imaginary = (p.register(halves[side, first, part]) for part in (0, 1))
-        turn = p.register(0)
-        for term in p.loop(radix - 1):
-            p.assign(turn, turn.value + step - where(turn.value + step >= length, length, 0))
-            a, b = (halves[side, first + (term + 1) * count, part] for part in (0, 1))
-            cos, sin = (roots[as_index(turn.value), part] for part in (0, 1))
-            p.increase(real, a * cos - b * sin)
-            p.increase(imaginary, a * sin + b * cos)
-        p.store(halves[1 - side, step + j, 0], real.value)
-        p.store(halves[1 - side, step + j, 1], imaginary.value)
 
 
 @lowering("MelWeightMatrix", since=17)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 
-from jitort.ir.dtypes import INT64
+from jitort.ir.dtypes import FLOAT32, INT64
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import (
     Expr,
     KernelError,
+    across,
     as_expr,
     as_index,
     ceil,
@@ -19,22 +21,20 @@ from jitort.ir.expr import (
     maximum,
     minimum,
     trunc,
-    when,
     where,
 )
 from jitort.ir.guards import require
-from jitort.ir.sizes import Size
+from jitort.ir.sizes import Size, lane
 from jitort.lower.ops.operands import require_shape, scalar
-from jitort.lower.ops.tensor.gathers import true_places
 from jitort.lower.registry import Site, lowering
-from jitort.lower.tensor import Tensor, compute, full, valid_shape
-from jitort.lower.tensor.heap import Heap
+from jitort.lower.tensor import Tensor, valid_shape
 from jitort.lower.tensor.interpolation import scaled
 from jitort.lower.tensor.procedure import Procedure
+from jitort.lower.tensor.sorter import Sorter, key_of, key_type
 
 _MOST_SAMPLES = 1 << 14  # along one side of one bin
 
-Span = tuple[Expr, Expr]
+Span = tuple[Expr, ...]
 
 
 @lowering("RoiAlign", since=10)
@@ -71,19 +71,20 @@ def roi_align(
 
     (top, height, rows), (left, width, columns) = samples(0), samples(1)
     start = where((rows * columns > 0) & (mode == "max"), as_expr(-math.inf, x.dtype), 0)
-    for c in p.loop(channels):
+    x, lanes = x.stored(innermost=1), site.target.lanes(x.dtype)
+    for c, _ in p.vectors(channels, lanes, lanes):
         p.store(y[*p.index, c], start)
     for row in p.loop(as_index(rows)):
         vertical = _neighbours(p, top + (as_expr(row, x.dtype) + 0.5) * height / rows, x.shape[2])
         for column in p.loop(as_index(columns)):
             horizontal = _neighbours(p, left + (as_expr(column, x.dtype) + 0.5) * width / columns, x.shape[3])
-            for c in p.loop(channels):
+            for c, _ in p.vectors(channels, lanes, lanes):
                 total = y[*p.index, c]
                 for (i, a), (j, b) in itertools.product(vertical, horizontal):
                     term = scaled(x[image, c, i, j], a * b)
                     total = maximum(total, term) if mode == "max" else total + term
                 p.store(y[*p.index, c], total)
-    for c in p.loop(channels if mode == "avg" else 0):
+    for c, _ in p.vectors(channels if mode == "avg" else 0, lanes, lanes):
         p.store(y[*p.index, c], y[*p.index, c] / maximum(rows * columns, 1))
     return p.results(y)[0].move_axis(-1, 1)
 
@@ -98,13 +99,13 @@ def _neighbours(p: Procedure, position: Expr, extent: Size) -> list[tuple[Size, 
 
 
 @lowering("MaxRoiPool")
-def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: list[int], spatial_scale: float = 1.0) -> Tensor:
+def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: list[int], spatial_scale: float = 1.0, site: Site) -> Tensor:
     _require_images(x)
     require_shape(rois, "the regions", *rois.shape[:1], 5)
     require(len(pooled_shape) == 2, "pooled_shape must be a height and a width", error=InvalidGraph)
-    shape = valid_shape((rois.shape[0], x.shape[1], *pooled_shape))
-    p = Procedure(tasks=shape, work=rois.shape[0] * x.size)
-    y, (roi, channel, *cell) = p.array(shape, x.dtype), p.index
+    shape = valid_shape((rois.shape[0], *pooled_shape, x.shape[1]))
+    p = Procedure(tasks=shape[:-1], work=rois.shape[0] * x.size)
+    y, (roi, *cell) = p.array(shape, x.dtype), p.index
     image = _image_number(p, rois[roi, 0], x)
 
     def pixels(axis: int) -> tuple[Size, Size]:
@@ -117,11 +118,13 @@ def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: list[int], spatial_sc
         return as_index(first), as_index(p.let(maximum(last - first, 0)))
 
     (top, rows), (left, columns) = pixels(0), pixels(1)
-    best = p.register(where(rows * columns > 0, as_expr(-math.inf, x.dtype), 0))
-    for row, column in p.loops((rows, columns)):
-        p.assign(best, maximum(best.value, x[image, channel, top + row, left + column]))
-    p.store(y[p.index], best.value)
-    return p.results(y)[0]
+    x, lanes = x.stored(innermost=1), site.target.lanes(x.dtype)
+    for channel, width in p.vectors(x.shape[1], 4 * lanes, lanes):
+        best = p.register(where(rows * columns > 0, as_expr(-math.inf, x.dtype), 0), width)
+        for row, column in p.loops((rows, columns)):
+            p.assign(best, maximum(best.value, x[image, channel, top + row, left + column]))
+        p.store(y[*p.index, channel], best.value)
+    return p.results(y)[0].move_axis(-1, 1)
 
 
 def _require_images(x: Tensor) -> None:
@@ -151,13 +154,17 @@ def non_max_suppression(
     overlap = as_expr(0.0) if iou_threshold is None else scalar(iou_threshold, "iou_threshold")
     overlap = check((overlap >= 0) & (overlap <= 1), overlap, KernelError("iou_threshold must be between 0 and 1"))
     eligible = scores.eq(scores) if score_threshold is None else scores > scalar(score_threshold, "score_threshold")
-    kept = site.keep(_survivors(_edges(boxes, bool(center_point_box)), scores, eligible, limit, overlap))
-    places = true_places(kept >= 0, site)
-
-    def element(row: Size, field: Size) -> Expr:
-        return when(field < 2, places[field, row], kept[[as_index(places[axis, row]) for axis in range(3)]])
-
-    return compute((places.shape[1], 3), element).as_type(INT64)
+    edges, lanes = _edges(boxes, bool(center_point_box)), site.target.lanes(FLOAT32)
+    kept, counts = map(site.keep, _survivors(edges, scores, eligible, limit, overlap, lanes))
+    (total,) = valid_shape(site.measure(counts.sum()))
+    p = Procedure(work=total + counts.size)
+    rows, row = p.array((total, 3), INT64), p.register(0)
+    for index in p.loops(counts.shape):
+        for rank in p.loop(as_index(minimum(counts[index], total - row.value))):
+            for field, value in enumerate((*index, kept[*index, rank])):
+                p.store(rows[as_index(row.value), field], value)
+            p.increase(row)
+    return p.results(rows)[0].as_type(INT64)
 
 
 def _edges(boxes: Tensor, centred: bool) -> tuple[Tensor, Tensor]:
@@ -169,37 +176,38 @@ def _edges(boxes: Tensor, centred: bool) -> tuple[Tensor, Tensor]:
     return low.stored(), high.stored()
 
 
-def _survivors(edges: tuple[Tensor, Tensor], scores: Tensor, eligible: Tensor, limit: Expr, overlap: Expr) -> Tensor:
-    """For each image and class, the numbers of the boxes that stay, best first, and then -1."""
-    p = Procedure(tasks=scores.shape[:2], work=scores.size * 16)
-    kept, found, threshold = p.copy_of(full(scores.shape, -1, INT64)), p.register(0), p.let(overlap)
-
-    def precedes(a: Size, b: Size) -> Expr:
-        first, second = scores[*p.index, a], scores[*p.index, b]
-        return (first > second) | (first.eq(second) & as_expr(a < b))
-
-    def spans(box: Size) -> list[Span]:
-        return [(p.let(edges[0][p.index[0], box, axis]), p.let(edges[1][p.index[0], box, axis])) for axis in (0, 1)]
-
-    heap = Heap(p, scores.shape[2], precedes)
-    for box in p.loop(scores.shape[2]):
-        with p.branch(eligible[*p.index, box]):
-            heap.push(box)
-    with p.repeat_while((heap.count.value > 0) & (found.value < limit)):
-        box, rival, clear = heap.pop(), p.register(0), p.register(True)
-        own = spans(box)
-        with p.repeat_while(clear.value & (rival.value < found.value)):
-            other = spans(as_index(kept[*p.index, as_index(rival.value)]))
-            p.assign(clear, ~(_intersection_over_union(own, other) > threshold))
-            p.increase(rival)
-        with p.branch(clear.value):
+def _survivors(
+    edges: tuple[Tensor, Tensor], scores: Tensor, eligible: Tensor, limit: Expr, overlap: Expr, lanes: int
+) -> list[Tensor]:
+    """For each image and class, the numbers of the boxes that stay, best first, and how many they are."""
+    p, boxes = Procedure(tasks=scores.shape[:2], work=scores.size * 16), scores.shape[2]
+    kept, counts = p.array(scores.shape, INT64), p.array(scores.shape[:2], INT64)
+    rivals, threshold = p.scratch((2, 2, boxes), edges[0].dtype), p.let(overlap)
+    sorter, rank, found = Sorter(p, boxes, key_type(scores.dtype), lanes), p.register(0), p.register(0)
+    sorter.add_those(boxes, lambda box: key_of(scores[*p.index, box]), lambda box: eligible[*p.index, box])
+    sorter.sort()
+    with p.repeat_while((rank.value < sorter.count) & (found.value < limit)):
+        box, start, is_clear = p.let(as_expr(sorter.place(as_index(rank.value)))), p.register(0), p.register(True)
+        own = [tuple(p.let(side[p.index[0], as_index(box), axis]) for side in edges) for axis in (0, 1)]
+        with p.repeat_while(is_clear.value & (start.value < found.value)):
+            rival, hits = as_index(start.value) + lane(lanes), p.register(False, lanes)
+            with p.branch(rival < as_index(found.value)):
+                others = [(rivals[axis, 0, rival], rivals[axis, 1, rival]) for axis in (0, 1)]
+                p.assign(hits, _intersection_over_union(own, others) > threshold)
+            p.assign(is_clear, ~across("or", hits.value))
+            p.increase(start, lanes)
+        with p.branch(is_clear.value):
             p.store(kept[*p.index, as_index(found.value)], box)
+            for axis, side in itertools.product((0, 1), repeat=2):
+                p.store(rivals[axis, side, as_index(found.value)], own[axis][side])
             p.increase(found)
-    return p.results(kept)[0]
+        p.increase(rank)
+    p.store(counts[p.index], found.value)
+    return p.results(kept, counts)
 
 
-def _intersection_over_union(a: list[Span], b: list[Span]) -> Expr:
-    def area(spans: list[Span]) -> Expr:
+def _intersection_over_union(a: Sequence[Span], b: Sequence[Span]) -> Expr:
+    def area(spans: Sequence[Span]) -> Expr:
         height, width = (maximum(high - low, 0) for low, high in spans)
         return height * width
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -95,6 +96,11 @@ def _window(x: Tensor, kernel: list[int], how: dict[str, Any]) -> Window:
 
 def _pooled(combiner: str, x: Tensor, window: Window) -> Tensor:
     window = window.trimmed_to(x.shape[2:])
+    taps = [sizes.estimate(count) for count in window.kernel]
+    if math.prod(taps) > 2 * sum(taps):  # A large window is reduced along one axis after the other.
+        for axis in range(len(taps)):
+            x = _pooled(combiner, x, window.along(axis, x.shape[2:]))
+        return x
     padded, shape = window.pad(x, identity(combiner, x.dtype)), (*x.shape[:2], *window.outputs)
     return reduction(combiner, shape, window.kernel, lambda i, k: padded[*i[:2], *window.source(i[2:], k)])
 

@@ -17,6 +17,7 @@ from jitort.lower.tensor.interpolation import FAR, LINEAR, Taps, as_float, cubic
 from jitort.lower.tensor.known import known_sizes
 from jitort.lower.tensor.windows import Window
 
+_CHANNELS_OF_A_VECTOR = 8
 _FILTERS = {"nearest": None, "linear": LINEAR, "bilinear": LINEAR, "cubic": cubic(), "bicubic": cubic()}
 
 on_host("ImageDecoder", since=20)
@@ -46,12 +47,16 @@ def grid_sample(
 
     taps = [taps_along(axis, extent) for axis, extent in enumerate(extents)]
     image = x if kind is None else as_float(x)
-    return reduction(
+    has_channels = kind is not None and sizes.estimate(x.shape[1]) >= _CHANNELS_OF_A_VECTOR
+    image = image.stored(innermost=1) if has_channels else image  # A neighbour's channels then take no gather.
+    y = reduction(
         "add",
         (*x.shape[:2], *points),
         [axis.places.shape[-1] for axis in taps],
         lambda i, k: weighted(lambda place: image[*i[:2], *place], extents, taps, (i[0], *i[2:]), k),
-    ).as_type(x.type)
+    )
+    y.innermost = 1 if has_channels else None
+    return y.as_type(x.type)
 
 
 def _brought_inside(places: Tensor, extent: Size, padding_mode: str, align_corners: int) -> Tensor:
@@ -130,6 +135,7 @@ def _deformed_samples(x: Tensor, offset: Tensor, mask: Tensor | None, window: Wi
         return compute(points, element)
 
     taps = [Taps.around(positions(axis), LINEAR).without_unweighted().stored() for axis in range(rank)]
+    x = x.stored(innermost=1)
     samples = reduction(
         "add",
         (*points, each),
@@ -151,11 +157,16 @@ def col2im(x: Tensor, image_shape: Tensor, block_shape: Tensor, **how: Any) -> T
     channels = x.shape[1] // cells
     require_shape(x, "the columns", x.shape[0], channels * cells, sizes.product(window.outputs))
 
-    def contribution(i: Shape, tap: Shape) -> Expr:
+    # Without dilation, only every stride-th tap reaches a pixel.
+    steps = [stride if dilation == 1 else 1 for stride, dilation in zip(window.strides, window.dilations)]
+
+    def contribution(i: Shape, turn: Shape) -> Expr:
+        tap = tuple((at + low) % step + n * step for at, low, step, n in zip(i[2:], window.before, steps, turn))
         starts = [at - first for at, first in zip(i[2:], window.unpadded_source((0,) * len(tap), tap))]
         block = [start // stride for start, stride in zip(starts, window.strides)]
         on_stride = [start % stride <= 0 for start, stride in zip(starts, window.strides)]
         value = x[i[0], i[1] * cells + sizes.flatten(tap, window.kernel), sizes.flatten(block, window.outputs)]
-        return when(all_of(*on_stride, *map(inside, block, window.outputs)), value, 0)
+        return when(all_of(*on_stride, *map(inside, (*block, *tap), (*window.outputs, *window.kernel))), value, 0)
 
-    return reduction("add", valid_shape((x.shape[0], channels, *extents)), window.kernel, contribution)
+    turns = [*map(sizes.ceil_div, window.kernel, steps)]
+    return reduction("add", valid_shape((x.shape[0], channels, *extents)), turns, contribution)

@@ -2,40 +2,53 @@
 
 from __future__ import annotations
 
-from jitort.ir.dtypes import INT64, STRING
+from jitort.ir.dtypes import FLOAT32, INT64, STRING
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.expr import Expr, as_expr, as_index, where
+from jitort.ir.expr import Expr, all_of, as_index, const, maximum, where
 from jitort.ir.guards import require
-from jitort.ir.sizes import Size, product
+from jitort.ir.sizes import Size, ceil_div, greatest, lane, product
 from jitort.lower.registry import OnHost, Site, lowering
 from jitort.lower.tensor import Tensor, compute, compute_parts, full, valid_shape
 from jitort.lower.tensor.heap import Heap, below
 from jitort.lower.tensor.known import Sizes, known_size
 from jitort.lower.tensor.procedure import Procedure
+from jitort.lower.tensor.sorter import Sorter, key_of, key_type
 
 _STEPS_TO_PLACE = 16  # a guess at the operations that one element takes in a heap
 
 
 @lowering("TopK")
-def top_k(x: Tensor, k: Sizes, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Tensor]:
+def top_k(x: Tensor, k: Sizes, *, axis: int = -1, largest: int = 1, sorted: int = 1, site: Site) -> list[Tensor]:
     rows, count = x.move_axis(axis, -1), known_size(k)
     *batch, length = rows.shape
     for condition in count >= 0, count <= length:
         require(condition, "k is {}, which is out of range for a dimension of {}", count, length, error=InvalidArgument)
-    p = Procedure(tasks=tuple(batch), work=x.size * _STEPS_TO_PLACE)
+    p, lanes = Procedure(tasks=tuple(batch), work=x.size * 2), site.target.lanes(FLOAT32)
     values, places = p.array((*batch, count), x.dtype), p.array((*batch, count), INT64)
+    dtype, groups = key_type(x.dtype), ceil_div(2 * count, lanes) * lanes
+    sorter, bound = Sorter(p, length, dtype, lanes), p.register(const(dtype.lowest, dtype))
 
-    def precedes(a: Size, b: Size) -> Expr:
-        low, high = (rows[*p.index, i] for i in ((b, a) if largest else (a, b)))
-        return below(low, high) | (~below(high, low) & as_expr(a < b))
+    def key(i: Size) -> Expr:
+        return key_of(rows[*p.index, i]) if largest else ~key_of(rows[*p.index, i])
 
-    heap = Heap(p, length, precedes)
-    for i in p.loop(length):
-        heap.push(i)
+    # Each group holds every so many elements. The k-th best of their bests lets few more than k elements pass.
+    with p.branch(all_of(count > 0, length >= 2 * groups)):
+        bests = p.scratch((groups,), dtype)
+        for step in p.loop(groups // lanes):
+            column, best = step * lanes + lane(lanes), p.register(const(dtype.lowest, dtype), lanes)
+            for turn in p.loop(length // greatest(groups, 1)):
+                p.assign(best, maximum(best.value, key(turn * groups + column)))
+            p.store(bests[column], best.value)
+        for group in p.loop(groups):
+            sorter.add(bests[group], 0)
+        sorter.sort()
+        p.assign(bound, sorter.key(count - 1))
+        sorter.clear()
+    sorter.add_those(length, key, lambda i: key(i) >= bound.value)
+    sorter.sort()
     for i in p.loop(count):
-        place = heap.pop()
-        p.store(values[*p.index, i], rows[*p.index, place])
-        p.store(places[*p.index, i], place)
+        p.store(values[*p.index, i], rows[*p.index, sorter.place(i)])
+        p.store(places[*p.index, i], sorter.place(i))
     top, found = p.results(values, places)
     return [top.move_axis(-1, axis).as_type(x.type), found.move_axis(-1, axis).as_type(INT64)]
 
