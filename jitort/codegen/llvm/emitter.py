@@ -7,7 +7,7 @@ from functools import partial, reduce
 from operator import attrgetter
 from typing import Any
 
-from jitort.codegen.llvm import arithmetic, dots, strides
+from jitort.codegen.llvm import arithmetic, dots
 from jitort.codegen.llvm.ssa import (
     ALWAYS,
     Bindings,
@@ -19,7 +19,7 @@ from jitort.codegen.llvm.ssa import (
     mangled,
     vector_type,
 )
-from jitort.ir import loops, maths, sizes
+from jitort.ir import loops, maths, sizes, strides
 from jitort.ir.dtypes import BOOL, FLOAT32, DType
 from jitort.ir.expr import Expr, KernelError, node, walk
 from jitort.ir.loops import Assign, Block, Buffer, Call, For, If, Prefetch, Statement, Store, While

@@ -17,12 +17,12 @@ from dataclasses import replace
 from jitort.codegen.schedules import windows
 from jitort.codegen.schedules.tasks import WORK_OF_AN_INSTRUCTION, Values, merge_loops, split_loops
 from jitort.codegen.schedules.transposes import schedule_transposing
-from jitort.ir import sizes
+from jitort.ir import sizes, strides
 from jitort.ir.dtypes import BOOL, FLOAT32
 from jitort.ir.expr import Expr, Rewriter, across, apply, const, cost, fma, identity, walk
 from jitort.ir.fused import Nest, RowPasses, extents
 from jitort.ir.loops import Buffer, Builder, Kernel
-from jitort.ir.sizes import Size, Var
+from jitort.ir.sizes import Compound, Size, Var
 from jitort.ir.target import Target
 
 _TASK_INSTRUCTIONS = 1 << 15  # Enough work that computing a task's indices is a small part of it.
@@ -36,7 +36,7 @@ def schedule_rows(passes: RowPasses, target: Target) -> Kernel:
     along = sum(min(_price(nest, var, lanes) for var in (None, *nest.axes, *nest.over)) for nest in nests)
     prices = {var: sum(_price(nest, var, lanes, local) for nest in nests) for var in reversed(rows)}
     vector_row = min(prices, key=prices.__getitem__) if prices and min(prices.values()) < along else None
-    if vector_row is not None and (turn := _turn(rows, nests, lanes, prices[vector_row])):
+    if rows[1:] and (turn := _turn(rows, nests, lanes, min(along, *prices.values()))):
         return schedule_transposing(rows, nests[0], *turn, lanes)
     if vector_row is not None:
         rows = (*[var for var in rows if var is not vector_row], vector_row)
@@ -108,7 +108,18 @@ def _share_of_a_gather(position: Size, lane: Var, is_stored: bool) -> float:
     step = sizes.stride(position, lane)
     if step in (0, 1):
         return 0
-    return abs(step) / 16 if isinstance(step, int) and abs(step) <= 4 and not is_stored else 1
+    if is_stored:
+        return 1
+    if step is None:
+        return 1 / 8 if _runs_mostly(position, lane) else 1
+    return abs(step) / 16 if isinstance(step, int) and abs(step) <= 4 else 1
+
+
+def _runs_mostly(position: Size, lane: Var) -> bool:
+    """Whether most vectors are contiguous: they are, unless the index wraps around every few lanes."""
+    quotients = [atom for atom in sizes.atoms(position) if isinstance(atom, Compound) and lane in atom.free]
+    is_long = all(sizes.estimate(atom.right) >= 4 * lane.extent for atom in quotients if atom.op == "//")
+    return is_long and strides.rises_by_at_most_one(position, lane)
 
 
 def _turn(rows: Sequence[Var], nests: list[Nest], lanes: int, price: float) -> tuple[Var, Var] | None:

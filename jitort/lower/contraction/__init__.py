@@ -12,10 +12,12 @@ from jitort.ir.sizes import Shape, Size, Var
 from jitort.ir.target import Target
 from jitort.lower.contraction.attention import as_attention
 from jitort.lower.contraction.blocks import as_block_product
+from jitort.lower.contraction.constants import as_constant_product
 from jitort.lower.contraction.halves import as_half_product
 from jitort.lower.contraction.integers import as_integer_product
 from jitort.lower.contraction.lookup import as_lookup
 from jitort.lower.contraction.product import Product, Sum, stored, tensor_of
+from jitort.lower.contraction.thin import as_thin_product
 from jitort.lower.tensor import Tensor, broadcast_shapes, reduction, variables
 
 Operand = Callable[[Shape, Shape], Expr]
@@ -28,6 +30,8 @@ _SHORTCUTS: tuple[Callable[[Sum, Target], Tensor | None], ...] = (
     as_integer_product,
     as_block_product,
     as_half_product,
+    as_thin_product,
+    as_constant_product,
 )
 
 

@@ -47,6 +47,10 @@ class Tiled(Tensor):
         outer = {atom for operand in operands for atom in operand.free if isinstance(atom, Var)} - {*axes, *bound}
         self.counters |= outer
 
+    @property
+    def lies_otherwise(self) -> bool:
+        return self.column is not variables(self.axes)[-1]
+
     def contiguous_reads(self) -> Iterable[tuple[Expr, Var]]:
         """Reads, and for each the variable along which it had best be contiguous."""
         return ()

@@ -26,7 +26,7 @@ from jitort.lower.contraction.toom_cook import Transform, gain, transform
 from jitort.lower.tensor import Constant, Tensor, folding, variables
 from jitort.lower.tensor.windows import Window
 
-_MOST_POINTS = {1: 8, 2: 6}  # along an axis, by the number of axes: rounding errors multiply
+_MOST_POINTS = {1: 8, 2: 6, 3: 6}  # along an axis, by the number of axes: rounding errors multiply
 _MOST_WHOLE_POINTS = 6
 _TRANSFORM_PRICE = 3  # instructions for each point of each axis, in multiply-adds
 _WEIGHT_PRICE = 16  # tiles that must use a weight to hide the time of loading it
@@ -123,6 +123,8 @@ def _candidates(x: Tensor, w: Tensor, window: Window, points: int, least_gain: f
     """The transforms for each tile that gains enough, the fastest first."""
     kernel = [sizes.fixed(taps) for taps in window.kernel]
     choices = [[1] if taps == 1 else [m for m in (2, 3, 4, 6) if m + taps <= points + 1] for taps in kernel]
+    if len(kernel) == 3:  # A third axis of as many points would lose too many bits.
+        choices[0] = [m for m in choices[0] if m + kernel[0] <= 5]
     prices = {tile: _price(x, w, window, tile) for tile in itertools.product(*choices)}
     direct = sizes.estimate(_items(x) * sizes.product(window.outputs) * w.size)
     for tile in sorted(prices, key=prices.__getitem__):

@@ -49,17 +49,11 @@ def owned_results(stage: LoweredStage) -> Results:
     results: Results = {}
     for name, (tensor, dtype) in stage.results.items():
         computed = isinstance(tensor, Tiled | Written) or (isinstance(tensor, Computed) and not tensor.is_view)
-        if not computed or tensor.is_constant or tensor in results or _lies_otherwise(tensor):
+        if not computed or tensor.is_constant or tensor in results or tensor.lies_otherwise:
             tensor = tensor.stored()
             tensor.is_constant = False
         results[tensor] = name, dtype
     return results
-
-
-def _lies_otherwise(tensor: Tensor) -> bool:
-    """Whether it is computed along another axis than its last. Transposing a copy is far cheaper than scattering."""
-    own = tensor.axes.index(tensor.column) if isinstance(tensor, Tiled) else tensor.innermost
-    return own is not None and any(extent != 1 for extent in tensor.around(own)[2])
 
 
 def assign_buffers(

@@ -214,6 +214,8 @@ class _Fuser:
         is_gathered = len(uses) > 1 and all(
             use.read.parts and any(i in use.part.variables for i in use.read.indices) for use in uses
         )
+        if group.root in self.results and tensor.lies_otherwise:
+            return "its reader is a result, whose rows it would have to scatter"
         if group.rows is None and not _comes_from_reduction(tensor) and not is_gathered:
             return "there are no rows to share"
         candidates = variables(group.parts[0].index) if group.rows is None else group.rows

@@ -17,12 +17,14 @@ import xxhash
 from jitort.ir import dtypes, maths, sizes
 from jitort.ir.dtypes import DType
 from jitort.ir.errors import Fail, InvalidArgument, InvalidGraph
-from jitort.ir.expr import Expr, Operand, Rewriter, Scalar, as_expr, check, const, node, walk, when
+from jitort.ir.expr import Expr, Operand, Rewriter, Scalar, as_expr, check, const, identity, node, walk, when
 from jitort.ir.guards import equal, require, require_equal
 from jitort.ir.sizes import Compound, Data, Shape, Size, Symbolic, Var
 from jitort.lower.tensor import broadcasting
 
 MOST_ELEMENTS = 1 << 56  # Far beyond any memory, and sizes in bytes still fit in 64 bits.
+ROWS_AT_ONCE = 16  # Down whole columns, each row would be on a page of its own. So many are streams to prefetch.
+_WIDE, _ELEMENTS_OF_A_TASK = 64, 1 << 15
 _DEEPEST_VIEW = 4  # quotients within quotients
 
 
@@ -64,6 +66,11 @@ class Tensor(Operand):
     @cached_property
     def size(self) -> Size:
         return sizes.product(self.shape)
+
+    @property
+    def lies_otherwise(self) -> bool:
+        """Whether it is computed along another axis than its last. To be row-major, it is then best transposed."""
+        return self.innermost is not None and any(extent != 1 for extent in self.around(self.innermost)[2])
 
     @property
     def type(self) -> DType:
@@ -195,7 +202,14 @@ class Tensor(Operand):
             positions = dict(zip(kept, index)) | dict(zip(gone, over))
             return self[[positions[axis] for axis in range(self.rank)]]
 
-        result = reduction(combiner, [self.shape[axis] for axis in kept], [self.shape[axis] for axis in gone], element)
+        shape, over = [self.shape[axis] for axis in kept], [self.shape[axis] for axis in gone]
+        if isinstance(self, Input) and gone == [0] and kept and sizes.estimate(sizes.product(shape)) >= _WIDE:
+            result = reduction_in_blocks(combiner, shape, over[0], ROWS_AT_ONCE, element)
+        elif not kept and gone and isinstance(over[0], int) and sizes.estimate(self.size) >= 4 * _ELEMENTS_OF_A_TASK:
+            block = -(-_ELEMENTS_OF_A_TASK // sizes.estimate(sizes.product(over[1:])))
+            result = reduction_in_blocks(combiner, shape, over[0], block, element, over[1:])
+        else:
+            result = reduction(combiner, shape, over, element)
         for axis in gone if keepdims else ():
             result = result.unsqueeze(axis)
         return result
@@ -312,6 +326,24 @@ def reduction(
 ) -> Tensor:
     """At each index `i`, `element(i, k)` for all `k` within `over`, combined: see `expr.identity`."""
     return Computed(shape, element, combiner, over)
+
+
+def reduction_in_blocks(
+    combiner: str,
+    shape: Sequence[Size],
+    extent: Size,
+    block: int,
+    element: Callable[[Shape, Shape], Expr],
+    inner: Sequence[Size] = (),
+) -> Tensor:
+    """A reduction over `extent` and `inner`. Each block of the former has a total of its own, and may be a task."""
+
+    def term(i: Shape, k: Shape) -> Expr:
+        value = element(i[1:], (position := i[0] * block + k[0], *k[1:]))
+        return when(position < extent, value, identity(combiner, value.dtype))
+
+    totals = Computed((sizes.ceil_div(extent, block), *shape), term, combiner, (block, *inner), pinned=True)
+    return reduction(combiner, shape, totals.shape[:1], lambda i, k: totals[*k, *i])
 
 
 def full(shape: Iterable[Size], value: Scalar, dtype: DType) -> Tensor:

@@ -6,7 +6,10 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jitort.ir import sizes
+from jitort.ir.dtypes import FLOAT32
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Expr, all_of, const, inside, when
 from jitort.ir.guards import pin, require, require_equal
@@ -15,11 +18,12 @@ from jitort.lower.contraction import contract
 from jitort.lower.contraction.product import Tiled
 from jitort.lower.contraction.winograd import as_winograd
 from jitort.lower.registry import Site, lowering
-from jitort.lower.tensor import Computed, Tensor, compute, compute_parts, reduction, valid_shape
+from jitort.lower.tensor import Computed, Constant, Tensor, compute, compute_parts, folding, reduction, valid_shape
 from jitort.lower.tensor.views import padded
 from jitort.lower.tensor.windows import Window, per_axis, stated_pads
 
 _MISMATCH = "the input's shape {} does not fit the weights' shape {} in {} groups"
+_MOST_COLUMNS = 128
 _MOST_OPEN_PHASES = 16  # With an open count of taps, no two phases can share a product.
 
 
@@ -39,10 +43,11 @@ def conv(
     require_equal(x.shape[1], w.shape[1] * group, _MISMATCH, *details)
     require_equal(w.shape[0] % group, 0, _MISMATCH, *details)
     window = Window.over(x.shape[2:], _kernel(w, kernel_shape), **geometry)
-    if group > 1 and w.shape[1] == 1:
-        x = _channels_last(x)
-    y = as_winograd(x, w, window, site.target) if group == 1 else None
-    return _biased(_correlate(site, window.pad(x), w, window, group) if y is None else y, b)
+    if group > 1:
+        return _biased(_in_groups(site, x, w, window, group), b)
+    y = as_winograd(x, w, window, site.target)
+    y = _tap_by_tap(site, x, w, window) if y is None else y
+    return _biased(_correlate(site, window.pad(x), w, window, 1) if y is None else y, b)
 
 
 def _kernel(w: Tensor, kernel_shape: list[int] | None) -> Shape:
@@ -66,19 +71,55 @@ def _channels_last(x: Tensor) -> Tensor:
     return x
 
 
+def _in_groups(site: Site, x: Tensor, w: Tensor, window: Window, groups: int) -> Tensor:
+    """Where a group's filters would leave most of a vector empty, vectors run across the groups or along the image."""
+    batch, filters, channels, lanes = x.shape[0], w.shape[0] // groups, w.shape[1], site.target.lanes(FLOAT32)
+    runs_across = 2 * groups >= lanes
+    if channels != 1 and not (runs_across and 4 * sizes.estimate(filters) <= lanes and x.dtype is FLOAT32):
+        return _correlate(site, window.pad(x), w, window, groups)
+    x = _by_group(x, groups) if runs_across else x.reshape(batch, groups, channels, *x.shape[2:])
+    image, taps = window.pad(x), w.reshape(groups, filters, *w.shape[1:]).move_axis(0, -1).stored()
+    y = reduction(
+        "add",
+        (batch, groups, filters, *window.outputs),
+        (channels, *window.kernel),
+        lambda i, k: image[*i[:2], k[0], *window.source(i[3:], k[1:])] * taps[i[2], *k, i[1]],
+    )
+    y.innermost = 1 if runs_across else None
+    return y.reshape(batch, w.shape[0], *window.outputs)
+
+
+def _by_group(x: Tensor, groups: int) -> Tensor:
+    """With an axis for the groups, which is contiguous, and one for the channels of each."""
+    if x.shape[1] == groups:
+        return _channels_last(x).unsqueeze(2)
+    return x.reshape(x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]).stored(innermost=1)
+
+
+def _tap_by_tap(site: Site, x: Tensor, w: Tensor, window: Window) -> Tensor | None:
+    """A few filters fill a vector if each tap is a column of its own. The taps' sums are then shifted and added."""
+    lanes, taps, (filters, channels) = site.target.lanes(FLOAT32), sizes.product(window.kernel), w.shape[:2]
+    if not (isinstance(w, Constant) and x.dtype is FLOAT32 and set(window.strides) == {1}):
+        return None
+    if not (filters > 1 and 4 * filters <= lanes <= channels and 1 < taps <= _MOST_COLUMNS // filters):
+        return None
+    if any(width != 0 for width in (*window.before, *window.after)) and not np.isfinite(folding.fold(w)).all():
+        return None  # The padding's zeros would count.
+    columns = w.move_axis(0, -1).reshape(channels, taps * filters)
+    shape = x.shape[0], *x.shape[2:], taps * filters
+    sums = contract(
+        site.target, shape, (channels,), lambda i, k: x[i[0], *k, *i[1:-1]], lambda i, k: columns[*k, i[-1]]
+    )
+    image = window.pad(sums.move_axis(-1, 1))
+
+    def term(i: Shape, k: Shape) -> Expr:
+        return image[i[0], sizes.flatten(k, window.kernel) * filters + i[1], *window.source(i[2:], k)]
+
+    return reduction("add", (x.shape[0], filters, *window.outputs), window.kernel, term)
+
+
 def _correlate(site: Site, x: Tensor, w: Tensor, window: Window, groups: int) -> Tensor:
     batch, filters, channels = x.shape[0], w.shape[0] // groups, w.shape[1]
-    shape = (batch, w.shape[0], *window.outputs)
-    if groups > 1 and channels == 1:  # Depthwise: there is nothing to sum over but the taps.
-        taps = w.move_axis(0, -1).stored()
-        y = reduction(
-            "add",
-            shape,
-            window.kernel,
-            lambda i, k: x[i[0], i[1] // filters, *window.source(i[2:], k)] * taps[0, *k, i[1]],
-        )
-        y.innermost = 1
-        return y
     grouped = contract(
         site.target,
         (batch, *window.outputs, groups, filters),
@@ -137,10 +178,11 @@ def conv_transpose(
 
     taps = tuple(sizes.ceil_div(span, step) for span, step in zip(spans, steps))
     cells = tuple(sizes.ceil_div(start + output, step) for start, output, step in zip(starts, outputs, steps))
-    source = x
+    channels, filters, lanes = w.shape[0] // group, w.shape[1], site.target.lanes(FLOAT32)
+    runs_across = channels == 1 and 2 * group >= lanes and x.dtype is FLOAT32
+    source = _channels_last(x) if runs_across else x
     if any(count != 1 or cell != extent for count, cell, extent in zip(taps, cells, extents)):
-        source = padded(x, [count - 1 for count in taps], [cell - extent for cell, extent in zip(cells, extents)])
-    channels, filters = w.shape[0] // group, w.shape[1]
+        source = padded(source, [count - 1 for count in taps], [cell - extent for cell, extent in zip(cells, extents)])
 
     def product(runs: tuple[_Phases, ...]) -> Tensor:
         counts, phases = tuple(run.taps for run in runs), tuple(len(run.phases) for run in runs)
@@ -158,6 +200,11 @@ def conv_transpose(
         by_phase = compute_parts([(group, channels), counts, phases, (filters,)], weight)
         by_column = by_phase.reshape(group, channels, *counts, columns)
         shape, depth = (x.shape[0], *cells, group, columns), (*counts, channels)
+        if runs_across:
+            across = by_column.move_axis(0, -1).stored()
+            y = reduction("add", shape, depth, lambda i, k: pixel(i, k) * across[k[-1], *k[:-1], i[-1], i[-2]])
+            y.innermost = -2
+            return y
         return contract(site.target, shape, depth, pixel, lambda i, k: by_column[i[-2], k[-1], *k[:-1], i[-1]])
 
     along_axes = [_phase_runs(count, step, gap) for count, step, gap in zip(kernel, steps, spacing)]

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from jitort.ir import sizes
-from jitort.ir.sizes import Atom, Compound, Lane, Size
+from jitort.ir.sizes import Atom, Compound, Size
 
 Range = tuple[float, float]
 
@@ -30,12 +30,12 @@ def cover(step: int, lanes: int) -> Cover | None:
     return Cover(width, (first, first + span - width), [n if n < width else n + 2 * width - span for n in places])
 
 
-def rises_by_at_most_one(position: Size, lane: Lane) -> bool:
+def rises_by_at_most_one(position: Size, lane: Atom) -> bool:
     """From lane to lane. Then the first and the last tell whether all are neighbours."""
     return _steps(position, lane)[1] == 1
 
 
-def _steps(size: Size, lane: Lane) -> Range:
+def _steps(size: Size, lane: Atom) -> Range:
     low, high = 0.0, 0.0
     for monomial, factor in sizes.terms(size).items():
         moving = [atom for atom in monomial if lane in atom.free]
@@ -48,7 +48,7 @@ def _steps(size: Size, lane: Lane) -> Range:
     return low, high
 
 
-def _steps_of_atom(atom: Atom, lane: Lane) -> Range:
+def _steps_of_atom(atom: Atom, lane: Atom) -> Range:
     if atom is lane:
         return 1, 1
     if not isinstance(atom, Compound) or (atom.op == "//" and lane in sizes.free(atom.right)):
