@@ -117,7 +117,7 @@ def test_depthwise_and_pointwise_take_turns():
     agrees(nodes, feeds, atol=1e-4, **weights)
     opened = session(model_for(nodes, feeds, **weights))
     opened.run(None, feeds)
-    assert opened.cache_info().kernels == 2  # the first convolution, and the other two
+    assert opened.cache_info().kernels == 3  # the first convolution, the other two, and the result's transposition
 
 
 def test_activation_joins_the_winograd_transform():
@@ -126,7 +126,7 @@ def test_activation_joins_the_winograd_transform():
     agrees(nodes, feeds, atol=1e-4, w=w)
     opened = session(model_for(nodes, feeds, w=w))
     opened.run(None, feeds)
-    assert opened.cache_info().kernels == 1
+    assert opened.cache_info().kernels == 2  # The other transposes the result.
 
 
 def attention_feeds(queries, keys):

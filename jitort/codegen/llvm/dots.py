@@ -36,7 +36,7 @@ _ONES = 0x10001
 
 
 def dot_pairs(f: Function, target: Target, a: Value, b: Value, total: Value) -> Value:
-    lanes = total.lanes
+    total = f.splat(total, lanes := max(a.lanes, b.lanes, total.lanes))
     if name := _available(_PAIRS, target, lanes):  # With VNNI, LLVM joins the addition to it.
         return f.binary("add", total, _call(f, name, "i32", lanes, *[_split(f, x, lanes, 16) for x in (a, b)]))
 

@@ -233,4 +233,6 @@ def _reduce_lanewise(nest: Nest, rows: list[_Row], outer: Values, lanes: int) ->
 def _combine(nest: Nest, total: Expr, term: Expr) -> Expr:
     if nest.combiner == "add" and term.op == "mul":
         return fma(term.args[0], term.args[1], total)
+    if nest.combiner == "add" and term.op == "dot_pairs":
+        return apply(term.op, *term.args[:2], total + term.args[2])
     return apply(nest.combiner, total, term)

@@ -45,7 +45,7 @@ def in_order(b: Builder, terms: Sequence[Expr], lanes: int) -> Iterator[tuple[in
     """Each term with its number, such that an element is loaded once, and is done with before the next."""
     padded: dict[Expr, Expr] = {}
     for number, term in sorted(enumerate(terms), key=lambda pair: _position(pair[1])):
-        for operand in term, *term.args * (term.op == "mul"):
+        for operand in term, *term.args * (term.op in ("mul", "dot_pairs")):
             if operand.op == "when" and operand not in padded:
                 padded[operand] = b.let(operand, lanes)
         yield number, Rewriter({}, padded.get)(term)

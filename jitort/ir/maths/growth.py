@@ -82,7 +82,7 @@ def log(x: Expr, terms: int = 0) -> Expr:
 
 def _log1p(x: Expr) -> Expr:
     near = x + 1
-    return log(near) + where(near < 2.0**20, (x - (near - 1)) / near, 0.0)  # It makes up for how `near` was rounded.
+    return log(near) + where(near < math.inf, (x - (near - 1)) / near, 0.0)  # It makes up for how `near` was rounded.
 
 
 def _of_large_or_not(x: Expr, excess: Expr) -> Expr:

@@ -94,8 +94,22 @@ def loadable(value: Expr, axes: Iterable[Var]) -> Expr:
 def in_panels(value: Expr, batch: tuple[Var, ...], depth: tuple[Var, ...], column: Var, width: int) -> fused.Panels:
     panel, offset = Var(sizes.ceil_div(column.extent, width), "panel"), Var(width, "j")
     position = panel * width + offset
-    padded = when(position < column.extent, Rewriter({column: position})(value), 0)
-    return fused.Panels(panel, offset, stored(padded, (*batch, panel, *depth, offset)))
+    distinct = [Var(period) if (period := _period(value, var)) else var for var in batch]
+    padded = when(position < column.extent, Rewriter(dict(zip((*batch, column), (*distinct, position))))(value), 0)
+    packed = stored(padded, (*distinct, panel, *depth, offset))
+    return fused.Panels(
+        panel, offset, Rewriter({own: var % own.extent for own, var in zip(distinct, batch) if own is not var})(packed)
+    )
+
+
+def _period(value: Expr, var: Var) -> int:
+    """After how many steps the value repeats, as behind a Tile, or else 0. Then it is packed only once."""
+    for period in sizes.divisors_of(var, value.indices):
+        if isinstance(period, int) and var.extent % period == 0:
+            own = Var(period)
+            if Rewriter({var: Var(var.extent) * period + own})(value) is Rewriter({var: own})(value):
+                return period
+    return 0
 
 
 def definition(read: Expr) -> Expr | None:

@@ -20,10 +20,10 @@ from jitort.ir.expr import Expr
 from jitort.ir.sizes import Shape, Var
 from jitort.ir.target import Target
 from jitort.lower.contraction.integers import word_of
-from jitort.lower.contraction.product import Sum, Tiled, in_panels, loadable, tensor_of
+from jitort.lower.contraction.product import Sum, Tiled, in_panels, loadable, stored, tensor_of
 from jitort.lower.contraction.steps import IntegerSum, as_integer_sum
 from jitort.lower.contraction.toom_cook import Transform, gain, transform
-from jitort.lower.tensor import Constant, Tensor, folding, variables
+from jitort.lower.tensor import Constant, Input, Tensor, folding, variables
 from jitort.lower.tensor.windows import Window
 
 _MOST_POINTS = {1: 8, 2: 6, 3: 6}  # along an axis, by the number of axes: rounding errors multiply
@@ -50,7 +50,11 @@ class Winograd(Tiled):
             depth = Var(channel.extent, "k")
             weight = weights[point, depth, column]
         self.channel, self.depth, self.point, self.batch = channel, depth, point, variables([item])
-        self.image = self.copied = loadable(x[item, channel, *inputs], (*self.batch, *inputs, channel))
+        pixel = x[item, channel, *inputs]
+        is_across_a_feed = isinstance(pixel.subject, Input) and channel not in sizes.free(pixel.indices[-1])
+        self.image = self.copied = loadable(pixel, (*self.batch, *inputs, channel))
+        if is_across_a_feed:  # Transposing it is cheaper than gathering each pixel's channels.
+            self.image, self.copied = stored(pixel, (*self.batch, *inputs, channel)), None
         width, self.taps = target.panel_width(column.extent, FLOAT32), tuple(map(Var, window.kernel))
         self.weights = in_panels(weight, (), (point, depth), column, width)
         self.filters = None

@@ -216,6 +216,8 @@ class _Fuser:
         )
         if group.root in self.results and tensor.lies_otherwise:
             return "its reader is a result, whose rows it would have to scatter"
+        if group.rows is None and not tensor.over and all(any(map(_divides_loop, use.read.indices)) for use in uses):
+            return "it is read through a reshape, which leaves no rows to share"
         if group.rows is None and not _comes_from_reduction(tensor) and not is_gathered:
             return "there are no rows to share"
         candidates = variables(group.parts[0].index) if group.rows is None else group.rows

@@ -40,10 +40,12 @@ def _is_worthwhile(first: Step, second: Step, target: Target) -> bool:
     if not isinstance(producer, RowPasses) or type(product) is not Contraction or product.batch or not product.rows[1:]:
         return False
     between, strip_rows = producer.nests[-1].target.subject, product.rows[-1].extent
+    strips = sizes.product(extents(product.rows[:-1]))
     weights = sizes.product(extents((product.column, *product.depth))) * product.right.value.dtype.itemsize
     return (
         between is product.left.subject
         and sizes.estimate(between.length) * between.dtype.itemsize > target.l2_bytes
+        and sizes.estimate(between.length // strips) * between.dtype.itemsize <= target.l2_bytes // 2
         and isinstance(weights, int)
         and weights <= target.l2_bytes // 2
         and (not isinstance(strip_rows, int) or strip_rows >= _LEAST_ROWS)

@@ -11,12 +11,14 @@ from jitort.ir.dtypes import BOOL, FLOAT64, INT64
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Expr, V, apply, as_expr, const, exp, lift, log, maximum, sqrt, where
 from jitort.ir.guards import pin, require
-from jitort.ir.sizes import Shape, greatest, product
+from jitort.ir.sizes import Shape, ceil_div, greatest, lane, product
 from jitort.lower.ops.math.elementwise import log1p
 from jitort.lower.registry import lowering
 from jitort.lower.tensor import Tensor, reduction
 from jitort.lower.tensor.known import Sizes, known_ints, known_size
 from jitort.lower.tensor.procedure import Procedure
+
+_COLUMNS = 16
 
 Reducer: TypeAlias = Callable[[Tensor, Sequence[int], bool], Tensor]
 
@@ -146,11 +148,17 @@ def _running(
     reverse: bool = False,
 ) -> Tensor:
     before, extent, after = x.around(axis)
-    p = Procedure(tasks=before + after, work=x.size)
-    totals, total = p.array(x.shape, x.dtype), p.register(const(start, x.dtype))
+    # Neighbouring columns run side by side, so that each step takes whole cache lines.
+    columns = after[-1] if after else 1
+    lanes = 1 if columns == 1 else _COLUMNS
+    p = Procedure(tasks=(*before, *after[:-1], ceil_div(columns, lanes)), work=x.size)
+    *outer, block = p.index
+    totals, total = p.array(x.shape, x.dtype), p.register(const(start, x.dtype), lanes)
+    place = [*outer, column := block * lanes + lane(lanes)][: x.rank - 1]
     for step in p.loop(extent):
-        index = *p.index[: len(before)], extent - 1 - step if reverse else step, *p.index[len(before) :]
-        following = p.let(combine(total.value, x[index]))
-        p.store(totals[index], total.value if exclusive else following)
-        p.assign(total, following)
+        with p.branch(columns % lanes == 0 or column < columns):
+            index = *place[: len(before)], extent - 1 - step if reverse else step, *place[len(before) :]
+            following = p.let(combine(total.value, x[index]), lanes)
+            p.store(totals[index], total.value if exclusive else following)
+            p.assign(total, following)
     return p.results(totals)[0]

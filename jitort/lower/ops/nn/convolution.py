@@ -11,14 +11,25 @@ import numpy as np
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.expr import Expr, all_of, const, inside, when
+from jitort.ir.expr import Expr, Rewriter, all_of, apply, const, inside, walk, when
 from jitort.ir.guards import pin, require, require_equal
-from jitort.ir.sizes import Shape, Size
+from jitort.ir.sizes import Shape, Size, Var
 from jitort.lower.contraction import contract
-from jitort.lower.contraction.product import Tiled
+from jitort.lower.contraction.product import Sum, Tiled, stored, tensor_of
+from jitort.lower.contraction.steps import as_integer_sum
 from jitort.lower.contraction.winograd import as_winograd
 from jitort.lower.registry import Site, lowering
-from jitort.lower.tensor import Computed, Constant, Tensor, compute, compute_parts, folding, reduction, valid_shape
+from jitort.lower.tensor import (
+    Computed,
+    Constant,
+    Tensor,
+    compute,
+    compute_parts,
+    folding,
+    reduction,
+    valid_shape,
+    variables,
+)
 from jitort.lower.tensor.views import padded
 from jitort.lower.tensor.windows import Window, per_axis, stated_pads
 
@@ -65,10 +76,14 @@ def _channels_last(x: Tensor) -> Tensor:
     read = x[index]
     if read.op != "read" or not isinstance(read.subject, Computed | Tiled):
         return x.stored(innermost=1)
-    axes = [axis for axis, position in enumerate(read.indices) if index[1] in sizes.free(position)]
+    _lay_out_along(read, index[1])
+    return x
+
+
+def _lay_out_along(read: Expr, channel: Size) -> None:
+    axes = [axis for axis, position in enumerate(read.indices) if channel in sizes.free(position)]
     if isinstance(read.subject, Computed) and axes:
         read.subject.innermost = axes[-1]
-    return x
 
 
 def _in_groups(site: Site, x: Tensor, w: Tensor, window: Window, groups: int) -> Tensor:
@@ -77,6 +92,8 @@ def _in_groups(site: Site, x: Tensor, w: Tensor, window: Window, groups: int) ->
     runs_across = 2 * groups >= lanes
     if channels != 1 and not (runs_across and 4 * sizes.estimate(filters) <= lanes and x.dtype is FLOAT32):
         return _correlate(site, window.pad(x), w, window, groups)
+    if channels == filters == 1 and runs_across and (y := _depthwise_in_integers(x, w, window)) is not None:
+        return y
     x = _by_group(x, groups) if runs_across else x.reshape(batch, groups, channels, *x.shape[2:])
     image, taps = window.pad(x), w.reshape(groups, filters, *w.shape[1:]).move_axis(0, -1).stored()
     y = reduction(
@@ -87,6 +104,29 @@ def _in_groups(site: Site, x: Tensor, w: Tensor, window: Window, groups: int) ->
     )
     y.innermost = 1 if runs_across else None
     return y.reshape(batch, w.shape[0], *window.outputs)
+
+
+def _depthwise_in_integers(x: Tensor, w: Tensor, window: Window) -> Tensor | None:
+    """It reads the codes of quantised operands, which take a quarter of the memory."""
+    image, taps = [tuple(map(sizes.variable, shape)) for shape in (x.shape, w.shape[2:])]
+    if not isinstance(channel := image[1], Var) or x.is_constant or not variables(taps):
+        return None
+    axes, depth = (*image[:2], *map(sizes.variable, window.outputs)), variables(taps)
+    counts = as_integer_sum(Sum(axes, channel, depth, x[image], w[channel, 0, *taps]))
+    if counts is None or (counts.left.scale is not None and not counts.left.scale.free.isdisjoint(image[2:])):
+        return None
+    codes = [part for part in walk(counts.left.count) if part.op == "read" and not part.subject.is_constant]
+    if not all(isinstance(read.subject, Computed) for read in codes):
+        return None  # A feed must be transposed anyway.
+    for read in codes:
+        _lay_out_along(read, channel)
+    weight = stored(counts.right.count & 0xFFFF, (*depth, channel))  # The pair's other half is zero.
+    at = dict(zip(image[2:], window.unpadded_source(axes[2:], taps)))
+    within = all_of(*[inside(i, extent) for i, extent in zip(window.unpadded_source(axes[2:], taps), x.shape[2:])])
+    pixel = when(within, Rewriter({var: i for var, i in at.items() if isinstance(var, Var)})(counts.left.count), 0)
+    sums = tensor_of(apply("dot_pairs", pixel, weight, 0), axes, depth)
+    sums.innermost = 1
+    return counts.scaled(sums[axes])
 
 
 def _by_group(x: Tensor, groups: int) -> Tensor:
@@ -106,7 +146,7 @@ def _tap_by_tap(site: Site, x: Tensor, w: Tensor, window: Window) -> Tensor | No
     if any(width != 0 for width in (*window.before, *window.after)) and not np.isfinite(folding.fold(w)).all():
         return None  # The padding's zeros would count.
     columns = w.move_axis(0, -1).reshape(channels, taps * filters)
-    shape = x.shape[0], *x.shape[2:], taps * filters
+    x, shape = _channels_last(x), (x.shape[0], *x.shape[2:], taps * filters)
     sums = contract(
         site.target, shape, (channels,), lambda i, k: x[i[0], *k, *i[1:-1]], lambda i, k: columns[*k, i[-1]]
     )

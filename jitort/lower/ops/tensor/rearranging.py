@@ -8,7 +8,7 @@ from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Size, greatest, least
 from jitort.lower.ops.operands import distinct_axes, scalar
 from jitort.lower.registry import lowering
-from jitort.lower.tensor import Tensor, compute, compute_parts, valid_shape
+from jitort.lower.tensor import Tensor, compute, valid_shape
 from jitort.lower.tensor.known import Sizes, known_sizes
 from jitort.lower.tensor.views import padded
 
@@ -26,28 +26,30 @@ def pad(
     valid_shape(low + extent + high for low, extent, high in zip(before, x.shape, after))
     if mode == "constant":
         return padded(x, before, after, scalar(value, "constant_value") if isinstance(value, Tensor) else value or 0)
-    for axis in chosen:
-        if (before[axis], after[axis]) != (0, 0):
-            x = _continued(x, axis, before[axis], after[axis], mode)
-    return x
+    for axis in [axis for axis in chosen if (before[axis], after[axis]) != (0, 0)]:  # A negative width crops.
+        low, high = least(before[axis], 0), least(after[axis], 0)
+        x = x.slice(axis, -low, x.shape[axis] + low + high)
+        require(x.shape[axis] > 0, f"the empty axis {axis} cannot be padded in {mode} mode")
+    sides = [(greatest(low, 0), extent, greatest(high, 0)) for low, extent, high in zip(before, x.shape, after)]
+    return compute(
+        [sum(side) for side in sides], lambda *index: x[[_continued(i, *side, mode) for i, side in zip(index, sides)]]
+    )
 
 
-def _continued(x: Tensor, axis: int, low: Size, high: Size, mode: str) -> Tensor:
-    """One axis, cropped by any negative width and then continued with its own elements."""
-    x = x.slice(axis, -least(low, 0), x.shape[axis] + least(low, 0) + least(high, 0))
-    low, high, (outer, extent, inner) = greatest(low, 0), greatest(high, 0), x.around(axis)
-    require(extent > 0, f"the empty axis {axis} cannot be padded in {mode} mode")
-
-    def source(i: Size) -> Size:
-        if mode == "wrap":
-            return i % extent
-        if mode == "edge" or extent == 1:
-            return least(greatest(i, 0), extent - 1)
-        period = 2 * (extent - 1)
-        i = greatest(i, -i) if low < extent and high < extent else i % greatest(period, 1)
-        return least(i, period - i)
-
-    return compute_parts((outer, (low + extent + high,), inner), lambda i, j, k: x[*i, source(j[0] - low), *k])
+def _continued(position: Size, low: Size, extent: Size, high: Size, mode: str) -> Size:
+    """Which of its own elements an axis is continued with."""
+    i = position - low
+    if (low, high) == (0, 0):
+        return i
+    if mode == "wrap":
+        if low <= extent and high <= extent:  # One turn takes no division.
+            return i + extent * (least(greatest(-i, 0), 1) - least(greatest(i - extent + 1, 0), 1))
+        return i % extent
+    if mode == "edge" or extent == 1:
+        return least(greatest(i, 0), extent - 1)
+    period = 2 * (extent - 1)
+    i = greatest(i, -i) if low < extent and high < extent else i % greatest(period, 1)
+    return least(i, period - i)
 
 
 @lowering("CenterCropPad", since=18)
