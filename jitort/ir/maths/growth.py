@@ -88,7 +88,7 @@ def _log1p(x: Expr) -> Expr:
 def _of_large_or_not(x: Expr, excess: Expr) -> Expr:
     """`log(1 + excess)`, which for a large `x` is `log(2 * x)`. There, `excess` may have overflowed."""
     is_large = x > 2.0**28
-    logarithm = _log1p(where(is_large, x, excess))
+    logarithm = _log1p(where(is_large, x - 1, excess))
     return where(is_large, logarithm + math.log(2), logarithm)
 
 
