@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeAlias
 
-from jitort.ir.expr import Expr
+from jitort.ir.expr import Expr, Rewriter
 from jitort.ir.loops import Buffer, Kernel, Register, Store, statements
 from jitort.ir.record import record
 from jitort.ir.sizes import Size, Var
@@ -172,6 +172,17 @@ def contents(record: Any) -> list[Any]:
         elif is_dataclass(part):
             found += [getattr(part, name) for name in part.__dataclass_fields__]
     return found
+
+
+def rewritten(part: Any, rewrite: Rewriter) -> Any:
+    """The record with all its expressions rewritten."""
+    if isinstance(part, Expr):
+        return rewrite(part)
+    if isinstance(part, tuple | list):
+        return type(part)(rewritten(each, rewrite) for each in part)
+    if is_dataclass(part) and not isinstance(part, type | Register):
+        return replace(part, **{each.name: rewritten(getattr(part, each.name), rewrite) for each in fields(part)})
+    return part
 
 
 def written(kernel: Fused) -> list[Buffer]:

@@ -6,13 +6,11 @@ Kernels that differ only in where they start, such as those for the parts of a S
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import fields, is_dataclass, replace
-from typing import Any
 
 from jitort.ir import sizes
 from jitort.ir.expr import Expr, Rewriter, as_expr, node, walk
-from jitort.ir.fused import Fused, contents
-from jitort.ir.loops import Buffer, Register
+from jitort.ir.fused import Fused, contents, rewritten
+from jitort.ir.loops import Buffer
 from jitort.ir.sizes import Size, Symbol, Symbolic, Var
 
 _ACCESSES = ("load", "address")
@@ -40,7 +38,7 @@ def without_offsets(kernel: Fused, offsets: dict[Buffer, Size]) -> Fused:
             return None
         return node(expr.op, expr.dtype, indices=(expr.indices[0] - offsets[expr.subject],), subject=expr.subject)
 
-    return _rewritten(kernel, Rewriter({}, moved)) if offsets else kernel
+    return rewritten(kernel, Rewriter({}, moved)) if offsets else kernel
 
 
 def _least_fixed_part(positions: list[Size]) -> Size:
@@ -48,13 +46,3 @@ def _least_fixed_part(positions: list[Size]) -> Size:
     monomials = dict.fromkeys(monomial for each in terms for monomial in each)
     fixed = [each for each in monomials if all(isinstance(atom, Symbol) for factor in each for atom in factor.free)]
     return sizes.from_terms({monomial: min(each.get(monomial, 0) for each in terms) for monomial in fixed})
-
-
-def _rewritten(part: Any, rewrite: Rewriter) -> Any:
-    if isinstance(part, Expr):
-        return rewrite(part)
-    if isinstance(part, tuple | list):
-        return type(part)(_rewritten(each, rewrite) for each in part)
-    if is_dataclass(part) and not isinstance(part, type | Register):
-        return replace(part, **{each.name: _rewritten(getattr(part, each.name), rewrite) for each in fields(part)})
-    return part

@@ -6,36 +6,47 @@ A depthwise convolution and the pointwise one after it, for one, take turns on e
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 from jitort.ir import sizes
-from jitort.ir.dataflow import Dataflow, Launch, Step
+from jitort.ir.dataflow import Dataflow, Launch
 from jitort.ir.expr import Expr, Rewriter
 from jitort.ir.fused import Contraction, InTurn, RowPasses, extents
 from jitort.ir.loops import Buffer
 from jitort.ir.printer import Printer
 from jitort.ir.sizes import Var
 from jitort.ir.target import Target
+from jitort.lower.passes.overlapping import large_image, overlapped
 
 _LEAST_ROWS = 24  # of a strip; with fewer, the product's last tile wastes more than is gained
 
 
 def tile_together(flow: Dataflow, target: Target) -> Dataflow:
-    pairs = {a: b for a, b in zip(flow.steps, flow.steps[1:]) if _is_worthwhile(a, b, target)}
-    if not pairs:
-        return flow
-    users = Counter(buffer for step in flow.steps for buffer in step.buffers)
-    private = {buffer for buffer, count in users.items() if count == 2 and buffer not in flow.results}
-    steps: list[Step] = []
-    for step in flow.steps:
-        joined = _joined(steps[-1], step, private) if steps and pairs.get(steps[-1]) is step else None
-        steps[len(steps) - bool(joined) :] = [joined or step]
+    def take_turns(first: Launch, second: Launch, is_private: Callable[[Buffer], bool]) -> Launch | None:
+        return _joined(first, second, is_private) if _is_worthwhile(first, second, target) else None
+
+    def overlap(first: Launch, second: Launch, is_private: Callable[[Buffer], bool]) -> Launch | None:
+        between = large_image(first.kernel, target)
+        return overlapped(first, second, target) if between and is_private(between) else None
+
+    @cache
+    def users() -> Counter[Buffer]:
+        return Counter(buffer for step in flow.steps for buffer in step.buffers)
+
+    steps = flow.steps
+    for join in take_turns, overlap:
+        pending, steps = steps, []
+        for step in pending:
+            joined = None
+            if steps and isinstance(steps[-1], Launch) and isinstance(step, Launch):
+                joined = join(steps[-1], step, lambda buffer: users()[buffer] == 2 and buffer not in flow.results)
+            steps[len(steps) - bool(joined) :] = [joined or step]
     return replace(flow, steps=steps)
 
 
-def _is_worthwhile(first: Step, second: Step, target: Target) -> bool:
-    if not (isinstance(first, Launch) and isinstance(second, Launch)):
-        return False
+def _is_worthwhile(first: Launch, second: Launch, target: Target) -> bool:
     producer, product = first.kernel, second.kernel
     if not isinstance(producer, RowPasses) or type(product) is not Contraction or product.batch or not product.rows[1:]:
         return False
@@ -52,13 +63,12 @@ def _is_worthwhile(first: Step, second: Step, target: Target) -> bool:
     )
 
 
-def _joined(first: Step, second: Step, private: set[Buffer]) -> Launch | None:
-    assert isinstance(first, Launch) and isinstance(first.kernel, RowPasses)
-    assert isinstance(second, Launch) and isinstance(second.kernel, Contraction)
+def _joined(first: Launch, second: Launch, is_private: Callable[[Buffer], bool]) -> Launch | None:
+    assert isinstance(first.kernel, RowPasses) and isinstance(second.kernel, Contraction)
     producer, product, count = first.kernel, second.kernel, len(second.kernel.rows) - 1
     *local_nests, last = producer.nests
     outer, between = producer.rows[:count], last.target.subject
-    if between not in private or extents(outer) != extents(product.rows[:count]):
+    if not is_private(between) or extents(outer) != extents(product.rows[:count]):
         return None
     shared = Rewriter(dict(zip(product.rows, outer)))
     strip = Buffer(between.dtype, between.length // sizes.product(extents(outer)), scratch=True)
