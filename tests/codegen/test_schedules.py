@@ -1,5 +1,6 @@
 """Products, convolutions and attention against onnxruntime, with sizes around the tiles, on every kind of target."""
 
+import platform
 import re
 from collections import OrderedDict
 from dataclasses import replace
@@ -231,3 +232,16 @@ def test_group_norm_as_exporters_spell_it(image):
 @pytest.mark.parametrize("pool", ["AveragePool", "MaxPool"])
 def test_pool_whose_kernel_is_far_larger_than_its_input(pool):
     agrees(f"y = {pool}<kernel_shape=[900,900], strides=[900,900], ceil_mode=1>(x)", dict(x=rand(2, 20, 7, 7)))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_an_expansion_and_its_windows_overlap_on_strips(stride, monkeypatch):
+    monkeypatch.setenv("JITORT_CPU", "x86-64" if platform.machine() == "x86_64" else "armv8")
+    nodes = f"""e = Conv(x, wide)  r = Relu(e)  d = Conv<group=24, pads=[1,1,1,1], strides=[{stride},{stride}]>(r, taps)
+        y = Conv(d, narrow)"""
+    feeds, weights = dict(x=rand(2, 4, 112, 60)), dict(wide=rand(24, 4, 1, 1), taps=rand(24, 1, 3, 3))
+    weights["narrow"] = rand(8, 24, 1, 1)
+    agrees(nodes, feeds, atol=1e-3, **weights)
+    opened = session(model_for(nodes, feeds, **weights))
+    opened.run(None, feeds)
+    assert opened.cache_info().kernels == 2  # The other transposes the result.

@@ -214,8 +214,13 @@ class _Fuser:
         is_gathered = len(uses) > 1 and all(
             use.read.parts and any(i in use.part.variables for i in use.read.indices) for use in uses
         )
-        if group.root in self.results and tensor.lies_otherwise:
-            return "its reader is a result, whose rows it would have to scatter"
+        if group.root in self.results and tensor.innermost is not None:
+            last = variables(group.parts[0].index)[-1:]
+            if (
+                any(sizes.free(use.read.indices[tensor.innermost]).isdisjoint(last) for use in uses)
+                and tensor.lies_otherwise
+            ):
+                return "its reader is a result, whose rows it would have to scatter"
         if group.rows is None and not tensor.over and all(any(map(_divides_loop, use.read.indices)) for use in uses):
             return "it is read through a reshape, which leaves no rows to share"
         if group.rows is None and not _comes_from_reduction(tensor) and not is_gathered:
