@@ -118,7 +118,7 @@ def test_depthwise_and_pointwise_take_turns():
     agrees(nodes, feeds, atol=1e-4, **weights)
     opened = session(model_for(nodes, feeds, **weights))
     opened.run(None, feeds)
-    assert opened.cache_info().kernels == 3  # the first convolution, the other two, and the result's transposition
+    assert opened.cache_info().kernels == 2  # the three convolutions, and the result's transposition
 
 
 def test_activation_joins_the_winograd_transform():
