@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from jitort.ir.errors import InvalidArgument, InvalidGraph
-from jitort.runtime.host.patterns import compile_pattern
 from jitort.runtime.host.registry import host_operator
 
 _TURKIC = frozenset({"tr", "tur", "turkish", "az", "aze", "azerbaijani", "azeri"})  # Their i keeps or lacks its dot.
@@ -90,9 +89,3 @@ def string_split(x: np.ndarray, *, delimiter: str = "", maxsplit: int = -1) -> t
     for number, row in enumerate(rows):
         parts[number, : len(row)] = row
     return parts.reshape(*x.shape, parts.shape[1]), counts.reshape(x.shape)
-
-
-@host_operator("RegexFullMatch")
-def regex_full_match(x: np.ndarray, *, pattern: str = "") -> np.ndarray:
-    matches = compile_pattern(pattern).fullmatch
-    return np.fromiter(map(bool, map(matches, x.ravel().tolist())), bool, x.size).reshape(x.shape)
