@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
 
-from jitort.ir.errors import Fail, InvalidArgument, InvalidGraph
-from jitort.runtime.host.patterns import compile_pattern
+from jitort.ir.errors import InvalidArgument, InvalidGraph
+from jitort.runtime.host.regex import Regex, encoded, plain_finder
 from jitort.runtime.host.registry import host_operator
 
 _START_MARK, _END_MARK = "\x02", "\x03"
-_ATOMS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*\]|\(\?", re.DOTALL)  # whose signs are not operators
 
 
 @host_operator("com.microsoft.Tokenizer")
@@ -45,35 +43,9 @@ def _cutter(separators: tuple[str, ...], tokenexp: str, shortest: int) -> Callab
             raise InvalidGraph("mincharnum must be 1 where each character is a token")
         return list
     if separators:
-        return partial(_between, [_Longest(separator) for separator in separators], shortest)
-    pattern = compile_pattern(tokenexp)
-    operators = re.findall(r"[*+?{|]", _ATOMS.sub("", pattern.pattern))
-    if len(operators) <= 1 and "|" not in operators and shortest == 1 and not pattern.groups:
-        # The first match is then the longest, and `re` finds them all in one call, which is many times faster.
-        return lambda text: list(filter(None, pattern.findall(text)))
-    return partial(_matches, _Longest(tokenexp), shortest)
-
-
-class _Longest:
-    """Finds the longest of the leftmost matches, in UTF-8."""
-
-    def __init__(self, pattern: str) -> None:
-        import re2
-
-        options = re2.Options()
-        options.longest_match, options.never_capture, options.log_errors = True, True, False
-        try:
-            self._search = re2.compile(_encoded(pattern), options).search
-        except re2.error as error:
-            raise Fail(f"the regular expression {pattern!r} is invalid or not supported: {error}") from None
-
-    def search(self, text: bytes, position: int) -> tuple[int, int] | None:
-        match = self._search(text, position) if position <= len(text) else None
-        return match and match.span()
-
-
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+        return partial(_between, [Regex(separator) for separator in separators], shortest)
+    regex = Regex(tokenexp)
+    return plain_finder(tokenexp, shortest) or partial(_matches, regex, shortest)
 
 
 def _decoded(text: bytes) -> str:
@@ -88,8 +60,8 @@ def _after(text: bytes, position: int) -> int:
     return position
 
 
-def _matches(token: _Longest, shortest: int, whole: str) -> list[str]:
-    tokens, position, text = [], 0, _encoded(whole)
+def _matches(token: Regex, shortest: int, whole: str) -> list[str]:
+    tokens, position, text = [], 0, encoded(whole)
     while span := token.search(text, position):
         if len(found := _decoded(text[slice(*span)])) >= shortest:
             tokens.append(found)
@@ -97,12 +69,12 @@ def _matches(token: _Longest, shortest: int, whole: str) -> list[str]:
     return tokens
 
 
-def _between(separators: Sequence[_Longest], shortest: int, text: str) -> list[str]:
+def _between(separators: Sequence[Regex], shortest: int, text: str) -> list[str]:
     """Each separator in turn cuts what those before it have left."""
     tokens = [text]
     for separator in separators:
         pieces = []
-        for token in map(_encoded, tokens):
+        for token in map(encoded, tokens):
             position = 0
             while span := separator.search(token, position):
                 pieces.append(token[position : span[0]])
