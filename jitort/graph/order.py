@@ -58,7 +58,7 @@ def defined_in(graph: GraphProto) -> set[str]:
 
 def _used_by(node: NodeProto) -> list[str]:
     names = node.input[:]
-    for graph in subgraphs(node):  # Protobuf's own limit on nesting bounds this recursion.
+    for graph in subgraphs(node):  # The parser's limit on nesting bounds this recursion.
         local = defined_in(graph)
         used = [*(name for inner in graph.node for name in _used_by(inner)), *(value.name for value in graph.output)]
         names += [name for name in used if name not in local]

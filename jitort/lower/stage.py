@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from jitort.graph.limits import check_rank
 from jitort.graph.model import Graph, Model, Node
 from jitort.ir import sizes
 from jitort.ir.compiled.signature import ValueInfo
@@ -190,6 +191,7 @@ class _Walk:
         types = [value.type for value in inputs if isinstance(value, Tensor)]
         for name, result in zip(node.outputs, results):
             if name:
+                check_rank(result.rank, name)
                 inherited = next((dtype for dtype in types if dtype.wide is result.dtype), result.dtype)
                 typed = result if result.declared or inherited is result.dtype else result.as_type(inherited)
                 self.scope[name] = checked_finite(typed, name) if self.check_finite else typed

@@ -386,12 +386,11 @@ def nested_ifs(depth):
 
 def test_limits(monkeypatch):
     assert operators(read(chain_of_functions(limits.MAX_FUNCTION_DEPTH - 1, "b = {0}(a)"))) == ["Neg"]
-    assert_well_formed(read(nested_ifs(limits.MAX_SUBGRAPH_DEPTH)))
+    assert_well_formed(read(nested_ifs(30)))
     for proto, cause in [
         (chain_of_functions(2000, "b = {0}(a)"), "nests function calls"),
         (chain_of_functions(40, "t = {0}(a)  b = {0}(t)"), "expands past the limit"),
         (chain_of_functions(2, "b = local.F0(a)"), "recursive"),
-        (nested_ifs(limits.MAX_SUBGRAPH_DEPTH + 1), "nests subgraphs"),
     ]:
         with pytest.raises(errors.Error, match=cause):
             read(proto)

@@ -1,1 +1,1 @@
-"""Bytes in and out: protobuf, external data, and the names of file formats."""
+"""Bytes in and out: protobuf, onnxruntime's own format, external data, and the names of file formats."""

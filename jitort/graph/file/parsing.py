@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from jitort.graph.file.wire import set_aside_tensors
+from jitort.graph.file.wire import merge_in_pieces, set_aside_tensors
 from jitort.graph.standard import IR_VERSION, ModelProto
 from jitort.ir import errors
 from jitort.ir.model_files import MODEL, ModelFiles
@@ -34,11 +34,16 @@ def parse_model(files: ModelFiles, whole: bool = False) -> tuple[ModelProto, Ten
     what, content = files.name, files.contents[MODEL].data
     if not content:
         raise errors.InvalidArgument(f"No graph was found: {what} is empty")
-    encoded, set_aside = (bytes(content), {}) if whole else set_aside_tensors(content)
-    try:
-        model = ModelProto.FromString(encoded)
-    except (DecodeError, UnicodeDecodeError):
-        raise errors.InvalidProtobuf(f"Protobuf parsing failed: {what} {_diagnosis(content)}") from None
+    if _is_ort_format(content):
+        from jitort.graph.file.ort_format import parse_ort_format
+
+        model, set_aside = parse_ort_format(content, what, whole)
+    else:
+        encoded, set_aside = (bytes(content), {}) if whole else set_aside_tensors(content)
+        try:
+            model = _decoded(encoded)
+        except (DecodeError, UnicodeDecodeError, LookupError):
+            raise errors.InvalidProtobuf(f"Protobuf parsing failed: {what} {_diagnosis(content)}") from None
     if not model.HasField("graph"):
         raise errors.InvalidArgument(f"No graph was found: {what} {_diagnosis(content)}")
     if not model.opset_import:
@@ -46,6 +51,20 @@ def parse_model(files: ModelFiles, whole: bool = False) -> tuple[ModelProto, Ten
     if not 0 < model.ir_version <= IR_VERSION:
         raise errors.Fail(f"Unsupported model IR version {model.ir_version}: the newest known is {IR_VERSION}")
     return model, TensorData(files, set_aside)
+
+
+def _is_ort_format(content: memoryview) -> bool:
+    """An ONNX file has its producer's name in the same place, after the tags of its first two fields."""
+    return content[4:8] == b"ORTM" and bytes(content[0:4:2]) != b"\x08\x12"
+
+
+def _decoded(encoded: bytes) -> ModelProto:
+    try:
+        return ModelProto.FromString(encoded)
+    except DecodeError:  # It may only be nested too deeply for protobuf.
+        model = ModelProto()
+        merge_in_pieces(model, memoryview(encoded))
+        return model
 
 
 def _diagnosis(content: memoryview) -> str:

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from jitort.graph.file.parsing import TensorData
-from jitort.graph.limits import MAX_RANK, MAX_SPARSE_ELEMENTS
+from jitort.graph.limits import MAX_SPARSE_ELEMENTS, check_rank
 from jitort.graph.model import Weight
 from jitort.graph.standard import SparseTensorProto, TensorProto
 from jitort.graph.value_types import element_type, text
@@ -104,8 +104,9 @@ class TensorReader:
 
 
 def _checked_shape(sizes: Sequence[int], name: str) -> tuple[int, ...]:
+    check_rank(len(sizes), name)
     # Beside a 0, any other size would pass the check of the data's length. numpy refuses those that overflow.
-    if len(sizes) > MAX_RANK or min(sizes, default=0) < 0 or math.prod(filter(None, sizes)) >= 2**59:
+    if min(sizes, default=0) < 0 or math.prod(filter(None, sizes)) >= 2**59:
         raise errors.InvalidGraph(f"The tensor {name!r} has the impossible shape {list(sizes)}")
     return tuple(sizes)
 
