@@ -11,7 +11,6 @@ from jitort.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-INVENTED = "distances.py"  # the files that adding-an-operator.md has its reader write
 
 
 def first_example(page, language):
@@ -48,6 +47,14 @@ def test_opening_commands_succeed(page, beside_the_model):
         assert program == "jitort" and main(arguments) == 0, line
 
 
+def test_the_worked_operator_is_the_real_one():
+    page = (ROOT / "docs" / "adding-an-operator.md").read_text(encoding="utf-8")
+    listings = re.findall(r"`([\w/]+\.py)`[^`]*```python\n(.*?)```", page, re.DOTALL)
+    assert len(listings) == 2
+    for path, code in listings:
+        assert (ROOT / path).read_text(encoding="utf-8") == code, path
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_paths_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
@@ -58,4 +65,4 @@ def test_links_and_paths_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
     for path in re.findall(r"`((?:\w+/)+\w+\.py)`", prose(page)):
         folders = ROOT, ROOT / "jitort", ROOT / "jitort" / "lower"
-        assert path.endswith(INVENTED) or any((folder / path).exists() for folder in folders), path
+        assert any((folder / path).exists() for folder in folders), path

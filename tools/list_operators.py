@@ -18,6 +18,7 @@ from jitort.lower import ops, registry
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 _OLDEST_OPSET = 7
 _BUILT_IN = {"Constant", "If"}  # The reader and the stage handle these themselves.
+_BEFORE_THE_STANDARD = {"MeanVarianceNormalization", "ThresholdedRelu"}  # They began as experiments.
 _REPLACED = {  # by graph/sequences.py, where it can
     *("SequenceEmpty", "SequenceConstruct", "SequenceInsert", "SequenceErase", "SplitToSequence"),
     *("SequenceAt", "SequenceLength", "ConcatFromSequence"),
@@ -56,8 +57,27 @@ These forms raise `jitort.NotImplemented`:
 | MultiHeadAttention | `past_sequence_length`, `cache_indirection` |
 | GroupQueryAttention | A quantised cache, `sliding_window_cache` |
 | MatMulNBits | `weight_prepacked` |
+| MatMulBnb4 | `transB` of 0 |
+| MatMulFpQ4 | A `blk_quant_type` other than 0 and 1 |
+| SparseToDenseMatMul | An input of the graph that is declared sparse. Declare it dense, and feed it a `SparseTensor` |
 | SVMRegressor | A `post_transform` other than `NONE` |
 """
+_MISSING_HEADING = """
+## Missing operators
+
+onnxruntime runs these on the CPU, and jitort refuses a model that has one.
+
+| Operators | Reason |
+|---|---|
+"""
+# Why operators of onnxruntime are missing: for each reason, a domain and its operators.
+REASONS = {
+    "onnxruntime's optimiser lays their weights out in blocks of 8 or 16 channels, to suit its processor, and the file "
+    "does not say which. Use the original model, or save it with `ORT_ENABLE_EXTENDED`": (
+        "com.microsoft.nchwc",
+        "AveragePool Conv GlobalAveragePool GlobalMaxPool MaxPool ReorderInput ReorderOutput Upsample",
+    ),
+}
 
 
 def page() -> str:
@@ -71,19 +91,47 @@ def page() -> str:
         rows[domain].append(f"| {name} | {opsets} | {_types(schemas.get(operator))} | {runs_as} |")
     heading = "\n## {}\n\n| Operator | Opsets | Types | Runs as |\n|---|---|---|---|\n"
     tables = [heading.format(domain or "ai.onnx") + "\n".join(rows[domain]) + "\n" for domain in sorted(rows)]
-    return _INTRODUCTION + "".join(tables)
+    return _INTRODUCTION + "".join(tables) + _MISSING_HEADING + "".join(_missing_rows())
+
+
+def missing() -> set[str]:
+    """The operators that onnxruntime has a CPU kernel for, and that run here in no opset."""
+    ops.register_all()
+    kernels = [kernel for kernel in _onnxruntime().get_all_opkernel_def() if kernel.provider == "CPUExecutionProvider"]
+    names = {_joined(kernel.domain, kernel.op_name): (kernel.domain, kernel.op_name) for kernel in kernels}
+    return {operator for operator, parts in names.items() if not any(_ways(*parts, operator))}
+
+
+def explained() -> set[str]:
+    return {_joined(domain, name) for domain, names in REASONS.values() for name in names.split()}
+
+
+def _missing_rows() -> Iterator[str]:
+    absent = missing()
+    for reason, (domain, names) in REASONS.items():
+        if listed := [name for name in names.split() if _joined(domain, name) in absent]:
+            yield f"| {domain or 'ai.onnx'}: {', '.join(listed)} | {reason} |\n"
+
+
+def _joined(domain: str, name: str) -> str:
+    return f"{domain}.{name}" if domain else name
+
+
+def _onnxruntime() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    from onnxruntime.capi import onnxruntime_pybind11_state
+
+    return onnxruntime_pybind11_state
 
 
 def _newest_schemas() -> dict[str, Any]:
     """All of the standard's, and onnxruntime's for the other operators that have a lowering."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
     def by_operator(schemas: Sequence[Any]) -> dict[str, Any]:
         oldest_first = sorted(schemas, key=lambda schema: schema.since_version)
-        return {f"{schema.domain}.{schema.name}".lstrip("."): schema for schema in oldest_first}
+        return {_joined(schema.domain, schema.name): schema for schema in oldest_first}
 
-    others = by_operator(get_all_operator_schema())
+    others = by_operator(_onnxruntime().get_all_operator_schema())
     return {name: others[name] for name in registry.LOWERINGS if name in others} | by_operator(defs.get_all_schemas())
 
 
@@ -92,7 +140,7 @@ def _ways(domain: str, name: str, operator: str) -> Iterator[tuple[str, str]]:
     is_standard = defs.has(name, domain)
 
     def way(version: int) -> str:
-        if is_standard and not defs.has(name, version, domain):
+        if is_standard and not defs.has(name, version, domain) and operator not in _BEFORE_THE_STANDARD:
             return ""
         if operator in _BUILT_IN:
             return "generated code"
@@ -100,6 +148,8 @@ def _ways(domain: str, name: str, operator: str) -> Iterator[tuple[str, str]]:
             return "generated code or Python"
         if found := registry.find(operator, version):
             return "Python" if found.host else "generated code or Python" if _may_leave(found) else "generated code"
+        if not is_standard:
+            return ""
         schema: Any = defs.get_schema(name, version, domain)
         return "function body" if schema.has_function or schema.has_context_dependent_function else ""
 

@@ -19,11 +19,11 @@ _USUAL = {
 
 
 def find(operator: str, version: int) -> registry.Lowering | None:
-    """All versions of an operator are in one file."""
-    if operator not in registry.LOWERINGS:
+    """A file that has a version of an operator has all later ones too, or imports them."""
+    if registry.find(operator, version) is None:
         for name in _files(_USUAL.get(operator.rpartition(".")[0], "").split()):
             import_module(name)
-            if operator in registry.LOWERINGS:
+            if registry.find(operator, version):
                 break
     return registry.find(operator, version)
 
