@@ -77,6 +77,17 @@ REASONS = {
         "com.microsoft.nchwc",
         "AveragePool Conv GlobalAveragePool GlobalMaxPool MaxPool ReorderInput ReorderOutput Upsample",
     ),
+    "They run a whole search for text within one node, which has no lowering. Export the decoder alone": (
+        "com.microsoft",
+        "BeamSearch BifurcationDetector GreedySearch NGramRepeatBlock Sampling WhisperBeamSearch",
+    ),
+    "These fused layers of particular language models have no lowering. Export the model with standard operators": (
+        "com.microsoft",
+        "BranchwiseRMSNorm CausalConvWithState DecoderMaskedMultiHeadAttention EngramGate GatedAdd GatedDeltaNet "
+        "GatedRMSNorm GatherPacked HyperConnectionPostMix HyperConnectionPreMix LinearAttention LinearAttentionGate "
+        "MoE MoEGroupRouter MRotaryEmbedding NGramHashMapping QMoE ScaledSiLU SparseAttention "
+        "VarlenCausalConvWithState VarlenNGramHashMapping",
+    ),
 }
 
 
