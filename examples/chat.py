@@ -1,12 +1,15 @@
 """Chats with SmolLM2-135M-Instruct on the terminal. It needs `pip install ".[chat]"`. Ctrl-D ends it."""
 
 import argparse
+import json
+import os
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
+from huggingface_hub import cached_assets_path, hf_hub_download
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
@@ -60,6 +63,21 @@ def download(file: str, remedy: str) -> str:
         raise SystemExit(f"Cannot download {file} of {REPOSITORY}: {cause}\n{remedy}") from None
 
 
+def build_model() -> str:
+    """Makes the model from its checkpoint, once, and keeps it among the assets in Hugging Face's cache."""
+    path = cached_assets_path("jitort", REPOSITORY) / "model.onnx"
+    if not path.exists():
+        from llama import Llama
+
+        remedy = "Pass a local export: python examples/chat.py MODEL.onnx"
+        config, checkpoint = download("config.json", remedy), download("model.safetensors", remedy)
+        print(f"Building {path}", file=sys.stderr)
+        unfinished = path.with_suffix(f".{os.getpid()}.tmp")
+        unfinished.write_bytes(Llama(json.loads(Path(config).read_bytes()), checkpoint).model.SerializeToString())
+        unfinished.replace(path)
+    return str(path)
+
+
 def find_tokenizer(model: str) -> str:
     beside = Path(model).with_name("tokenizer.json")
     return str(beside) if beside.exists() else download("tokenizer.json", f"Put a copy at {beside}")
@@ -67,10 +85,10 @@ def find_tokenizer(model: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", help="an ONNX export of the model; by default its own is downloaded")
+    parser.add_argument("model", nargs="?", help="an ONNX export of the model; by default one is built")
     parser.add_argument("--max-tokens", type=int, default=256, help="in one answer")
     arguments = parser.parse_args()
-    model = arguments.model or download("onnx/model.onnx", "Pass a local export: python examples/chat.py MODEL.onnx")
+    model = arguments.model or build_model()
     try:
         conversation = Conversation(model)
     except jitort.Error as error:
