@@ -183,7 +183,7 @@ def _types(schema: Any) -> str:
     variable = first.type_str if isinstance(schema, defs.OpSchema) else first.typeStr
     constraints = {rule.type_param_str: rule.allowed_type_strs for rule in schema.type_constraints}
     kinds = [text.rstrip(")").split("(", 1) for text in constraints.get(variable, [variable])]
-    names = {inner if kind == "tensor" else {"seq": "sequence"}.get(kind, kind) for kind, inner in kinds}
+    names = {inner if kind.endswith("tensor") else {"seq": "sequence"}.get(kind, kind) for kind, inner in kinds}
     groups = [group for group, members in _TYPE_GROUPS.items() if members <= names]
     names = names.difference(*[_TYPE_GROUPS[group] for group in groups])
     return ", ".join(groups + [name for name in (*dtypes.BY_NAME, "sequence", "map", "optional") if name in names])

@@ -73,6 +73,15 @@ def test_range(dtype):
 
 def test_unique():
     agrees("y, places, counts = com.microsoft.Unique(x)", {"x": np.float32([2, 1, 1, 3, 4, 3, 2])}, "y places counts")
+    got = run(
+        "y, places, counts = com.microsoft.Unique(x)", {"x": np.array(["b", "a", "b"], object)}, "y places counts"
+    )
+    assert [part.tolist() for part in got] == [["b", "a"], [0, 1, 0], [2, 1]]
+
+
+def test_a_sequence_is_copied():
+    (y,) = run("s = SequenceConstruct(x, x) t = MemcpyToHost(s) y = ConcatFromSequence<axis=0>(t)", {"x": i32([1, 2])})
+    assert y.tolist() == [1, 2, 1, 2]
 
 
 def test_products_of_16_bits_wrap_around():

@@ -1,4 +1,4 @@
-"""The 32-bit MurmurHash3 of numbers. That of strings is in `runtime/host/hashing.py`."""
+"""The 32-bit MurmurHash3 of numbers. That of strings is in `runtime/host/converters.py`."""
 
 from __future__ import annotations
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from jitort.ir.dtypes import FLOAT32, INT32, UINT32
-from jitort.ir.errors import InvalidArgument
-from jitort.ir.guards import pin, require
+from jitort.ir.dtypes import FLOAT32, INT32, STRING, UINT32
+from jitort.ir.guards import pin
 from jitort.lower.contraction import matmul
 from jitort.lower.ops.math.products import gemm
 from jitort.lower.ops.nn.convolution import conv_transpose
@@ -16,19 +15,20 @@ from jitort.lower.ops.operands import require_shape
 from jitort.lower.ops.tensor.gathers import gather_nd
 from jitort.lower.ops.tensor.generators import range_
 from jitort.lower.ops.tensor.rearranging import pad, trilu
-from jitort.lower.ops.tensor.shapes import unsqueeze
+from jitort.lower.ops.tensor.shapes import identity, unsqueeze
 from jitort.lower.ops.tensor.sorting import unique
-from jitort.lower.registry import Site, lowering
+from jitort.lower.registry import OnHost, Site, lowering
 from jitort.lower.tensor import Tensor, full
 from jitort.lower.tensor.known import known_ints, known_size
 
+lowering("MemcpyFromHost", "MemcpyToHost", opaque=True)(identity)
 lowering("com.microsoft.GatherND")(gather_nd)
 lowering("com.microsoft.GridSample")(grid_sample)
 lowering("com.microsoft.Pad")(pad)
 lowering("com.microsoft.Trilu")(trilu)
 
 
-@lowering("MemcpyFromHost", "MemcpyToHost", "com.microsoft.SampleOp")
+@lowering("com.microsoft.SampleOp")
 def unchanged(x: Tensor) -> Tensor:
     return x
 
@@ -46,7 +46,8 @@ def range_with_default(start: Tensor, limit: Tensor, delta: Tensor | None = None
 @lowering("com.microsoft.Unique")
 def unique_in_order(x: Tensor, *, site: Site) -> list[Tensor]:
     require_shape(x, "the input", None)
-    require(x.dtype.is_float, f"the input must hold floats, and is {x.type}", error=InvalidArgument)
+    if x.type is STRING:
+        raise OnHost
     values, _, places, counts = unique(x, sorted=0, site=site)
     return [values, places, counts]
 

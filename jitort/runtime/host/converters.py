@@ -1,12 +1,26 @@
-"""The 32-bit MurmurHash3 of strings."""
+"""The operators of converters, for strings and sequences."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
 from jitort.runtime.host.registry import host_operator
+from jitort.runtime.host.unique import unique
 
 _WORD = 0xFFFFFFFF
+
+
+@host_operator("MemcpyFromHost", "MemcpyToHost")
+def unchanged(x: Any) -> Any:
+    return x
+
+
+@host_operator("com.microsoft.Unique")
+def unique_in_order(x: np.ndarray) -> tuple[np.ndarray, ...]:
+    values, _, places, counts = unique(x, axis=None, sorted=0)
+    return values, places, counts
 
 
 @host_operator("com.microsoft.MurmurHash3", makes_new=True)
