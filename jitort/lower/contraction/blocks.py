@@ -46,7 +46,7 @@ def block_product(target: Target, a: Tensor, weights: BlockWeights, round_activa
     k = Var(packed.run.extent * packed.run_length, "k")
     left = loadable(when(k < a.shape[-1], a[*rows, k], 0), (*variables(rows), k))
     if round_activations and weights.bits == 4 and target.multiplies_bytes:
-        return _ByteProduct(rows, column, left, k, packed)
+        return ByteProduct(rows, column, left, k, packed)
     place = Var(32 // weights.bits, "k")
     shift = place % 4 * 8 + place // 4 * 4
     code = packed.words.value >> as_expr(shift, INT32) & (1 << weights.bits) - 1
@@ -129,7 +129,7 @@ def _words(codes: Tensor, count: int, bits: int) -> Tensor:
     return Constant((columns, count), INT32, load, lambda: f"words {count} {bits} {folding.digest(codes)}")
 
 
-class _ByteProduct(Tiled):
+class ByteProduct(Tiled):
     """Each run of activations is rounded to int8 with a scale of its own, and multiplied as bytes."""
 
     def __init__(self, axes: Shape, column: Var, left: Expr, k: Var, packed: _Packed) -> None:

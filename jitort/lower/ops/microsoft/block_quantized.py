@@ -18,7 +18,7 @@ from jitort.lower.ops.operands import plus, require_shape
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Constant, Tensor, compute, compute_parts, folding, full
 
-_INT8_ACCURACY = 4
+INT8_ACCURACY = 4
 
 
 @lowering("com.microsoft.MatMulNBits")
@@ -40,14 +40,14 @@ def mat_mul_n_bits(
 ) -> Tensor:
     if weight_prepacked:
         raise errors.NotImplemented("weights that are packed for a GPU are not supported")
-    _check_format(bits, block_size)
+    check_format(bits, block_size)
     is_packable = groups is None and all(each is None or each.is_constant for each in (b, scales, zero_points))
     if not b.size > 0:  # Empty weights stand for a projection that is left out.
         y = full((*a.shape[:-1], N), 0, a.dtype)
     elif is_packable and a.dtype is scales.dtype is FLOAT32 and b.type is UINT8 and N > 1 and a.rank and a.size != 0:
         require_equal(a.shape[-1], K, "the shapes {} and {} cannot be multiplied", a.shape, (K, N))
         weights = _block_weights(b, scales, zero_points, K, N, block_size, bits)
-        rounds = site.round_activations and accuracy_level == _INT8_ACCURACY
+        rounds = site.round_activations and accuracy_level == INT8_ACCURACY
         y = block_product(site.target, a, weights, round_activations=rounds)
     else:
         y = matmul(site.target, a, _weight_matrix(b, scales, zero_points, groups, K, N, block_size, bits))
@@ -59,6 +59,12 @@ def _block_weights(
 ) -> BlockWeights:
     blocks = -(-depth // block_size)
     packed = packed.reshape(columns, blocks * block_size * bits // 8)
+    codes, zeros = unpacked_codes(packed, depth, bits), _zero_points(zero_points, columns, blocks, bits)
+    return BlockWeights(codes, zeros, scales.reshape(columns, blocks), max(bits, 4), block_size)
+
+
+def unpacked_codes(packed: Tensor, depth: int, bits: int) -> Tensor:
+    """The first `depth` codes of each row of a constant, with a byte for each."""
 
     def unpack() -> np.ndarray:
         codes = folding.fold(packed)
@@ -69,9 +75,7 @@ def _block_weights(
             codes = pairs.view(np.uint8)
         return codes[:, :depth]
 
-    codes = Constant((columns, depth), UINT8, unpack, lambda: f"codes {bits} {depth} {folding.digest(packed)}")
-    zeros = _zero_points(zero_points, columns, blocks, bits)
-    return BlockWeights(codes, zeros, scales.reshape(columns, blocks), max(bits, 4), block_size)
+    return Constant((packed.shape[0], depth), UINT8, unpack, lambda: f"codes {bits} {depth} {folding.digest(packed)}")
 
 
 def _zero_points(given: Tensor | None, columns: int, blocks: Size, bits: int) -> Tensor:
@@ -80,7 +84,7 @@ def _zero_points(given: Tensor | None, columns: int, blocks: Size, bits: int) ->
         return full((columns, blocks), 1 << bits - 1, UINT8)
     bits = bits if given.type is UINT8 else 8
     rows = given.reshape(columns, ceil_div(blocks * bits, 8))
-    return compute((columns, blocks), lambda *i: _field(rows, i, bits))
+    return compute((columns, blocks), lambda *i: packed_field(rows, i, bits))
 
 
 def _weight_matrix(
@@ -102,7 +106,7 @@ def _weight_matrix(
     def element(k: Size, n: Size) -> Expr:
         block = k // block_size if groups is None else checked(groups[k], blocks)
         zero = zeros[n, block].cast(scales.dtype)
-        return (_field(packed, (n, k), bits).cast(scales.dtype) - zero) * scales[n, block]
+        return (packed_field(packed, (n, k), bits).cast(scales.dtype) - zero) * scales[n, block]
 
     return compute((depth, columns), element)
 
@@ -136,7 +140,7 @@ def _weight_table(
 ) -> tuple[Shape, Callable[..., Expr]]:
     """The dequantised data's shape and elements: as a tensor it would be folded. Only uint8 holds several weights."""
     bits, usual_zero = (bits, 1 << bits - 1) if data.type is UINT8 else (8, 0)
-    _check_format(bits, block_size or 16)
+    check_format(bits, block_size or 16)
     shape = (*data.shape[:-1], data.shape[-1] * (8 // bits))
     block = block_size or shape[axis]
     blocks = (*shape[:axis], ceil_div(shape[axis], block), *shape[axis + 1 :])
@@ -146,13 +150,13 @@ def _weight_table(
 
     def element(*i: Size) -> Expr:
         at = (*i[:axis], i[axis] // block, *i[axis + 1 :])
-        zero = usual_zero if zero_points is None else _field(zero_points, at, bits).cast(scales.dtype)
-        return (_field(data, i, bits).cast(scales.dtype) - zero) * scales[at]
+        zero = usual_zero if zero_points is None else packed_field(zero_points, at, bits).cast(scales.dtype)
+        return (packed_field(data, i, bits).cast(scales.dtype) - zero) * scales[at]
 
     return shape, element
 
 
-def _field(packed: Tensor, index: Sequence[Size], bits: int) -> Expr:
+def packed_field(packed: Tensor, index: Sequence[Size], bits: int) -> Expr:
     """One of the numbers that are packed into bytes along the last axis, low bits first."""
     if bits == 8:
         return packed[index]
@@ -162,7 +166,7 @@ def _field(packed: Tensor, index: Sequence[Size], bits: int) -> Expr:
     return (byte >> as_expr(position % per_byte * bits, UINT8)) & ((1 << bits) - 1)
 
 
-def _check_format(bits: int, block_size: int) -> None:
+def check_format(bits: int, block_size: int) -> None:
     require(bits in (2, 4, 8), f"bits is {bits}, and must be 2, 4 or 8", error=InvalidArgument)
     is_valid = block_size >= 16 and block_size.bit_count() == 1
     require(is_valid, f"block_size is {block_size}, and must be a power of two from 16", error=InvalidArgument)

@@ -65,7 +65,7 @@ def group_query_attention(
     require(local_window_size != 0, "a local_window_size of 0 leaves no key to look at", error=InvalidArgument)
     require(local_window_size < 0 or causal != 0, "a local window must be causal", error=InvalidArgument)
     require_together(past_key, past_value, "past_key and past_value")
-    q, k, v = _heads(q, k, v, num_heads, kv_num_heads)
+    q, k, v = query_key_value(q, k, v, num_heads, kv_num_heads)
     batch, _, length, _ = q.shape
     total, cached = known_size(total_length), 0 if past_key is None else past_key.around(2)[1]
     require(total >= length, "total_sequence_length is {}, with {} new tokens", total, length, error=InvalidArgument)
@@ -73,7 +73,7 @@ def group_query_attention(
     is_borrowed = not equal(k.shape[2], length)  # A layer may use another's cache, and add nothing to it.
     require_shape(k, "the key", batch, kv_num_heads, 0 if is_borrowed else length, q.shape[3])
     require_shape(v, "the value", *k.shape)
-    starts = _starts(ends, query_lengths, length, cached - length * is_borrowed, total)
+    starts = cached_counts(ends, query_lengths, length, cached - length * is_borrowed, total)
     positions = compute((batch, length), lambda b, i: starts[b] + i)
 
     def in_window(b: Size, i: Size, key: Expr) -> Scalar:
@@ -102,7 +102,7 @@ def group_query_attention(
         head_sink = full((num_heads,), 0, q.dtype)
 
     kept = ends if is_borrowed else starts
-    k, v = _updated(past_key, k, kept, total), _updated(past_value, v, kept, total)
+    k, v = updated_cache(past_key, k, kept, total), updated_cache(past_value, v, kept, total)
     if bias is not None:
         require(
             bias.rank == 4 and bias.shape[3] >= total, "a bias of shape {} lacks some of {} keys", bias.shape, total
@@ -123,7 +123,9 @@ def group_query_attention(
     return [merge_heads(y), k, v, hide(steps.masked if qk_output == 1 else steps.weights, visible, 0)]
 
 
-def _heads(q: Tensor, k: Tensor | None, v: Tensor | None, heads: int, kv_heads: int) -> tuple[Tensor, Tensor, Tensor]:
+def query_key_value(
+    q: Tensor, k: Tensor | None, v: Tensor | None, heads: int, kv_heads: int
+) -> tuple[Tensor, Tensor, Tensor]:
     require_together(k, v, "key and value")
     require(heads > 0 and kv_heads > 0, "num_heads and kv_num_heads must be positive", error=InvalidArgument)
     if k is None or v is None:
@@ -132,7 +134,7 @@ def _heads(q: Tensor, k: Tensor | None, v: Tensor | None, heads: int, kv_heads: 
     return split_heads(q, heads), split_heads(k, kv_heads), split_heads(v, kv_heads)
 
 
-def _starts(ends: Tensor, query_lengths: Tensor | None, length: Size, cached: Size, total: Size) -> Tensor:
+def cached_counts(ends: Tensor, query_lengths: Tensor | None, length: Size, cached: Size, total: Size) -> Tensor:
     """How many tokens the cache holds for each batch entry. It holds none at a first, padded prompt."""
     starts = maximum(ends - length, 0) if query_lengths is None else ends - query_lengths.as_type(INT64)
     failure = KernelError("seqlens_k does not fit the cache and total_sequence_length")
@@ -145,7 +147,7 @@ def _starts(ends: Tensor, query_lengths: Tensor | None, length: Size, cached: Si
     return compute(ends.shape, element).stored()
 
 
-def _updated(past: Tensor | None, new: Tensor, starts: Tensor, total: Size) -> Tensor:
+def updated_cache(past: Tensor | None, new: Tensor, starts: Tensor, total: Size) -> Tensor:
     """Each batch entry's cached tokens, then its new ones, then zeros."""
     batch, heads, length, features = new.shape
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from jitort.ir.dtypes import INT64
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Expr, KernelError, as_index, check, when
-from jitort.ir.guards import require, require_equal
+from jitort.ir.guards import equal, require, require_equal
 from jitort.ir.sizes import Size
 from jitort.lower.ops.nn.attention_core import merge_heads, split_heads
 from jitort.lower.ops.operands import require_shape
@@ -15,6 +15,23 @@ from jitort.lower.tensor.views import concatenate
 
 
 @lowering("RotaryEmbedding", since=23)
+def standard_rotary_embedding(
+    x: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    positions: Tensor | None = None,
+    *,
+    interleaved: int = 0,
+    rotary_embedding_dim: int = 0,
+    num_heads: Size = 0,
+) -> Tensor:
+    if rotary_embedding_dim:
+        _require_angles(cos.around(-1)[1], rotary_embedding_dim)
+    return rotary_embedding(
+        x, cos, sin, positions, interleaved=interleaved, rotary_embedding_dim=rotary_embedding_dim, num_heads=num_heads
+    )
+
+
 def rotary_embedding(
     x: Tensor,
     cos: Tensor,
@@ -29,12 +46,25 @@ def rotary_embedding(
     require_shape(heads, "the input", None, None, None, None)
     batch, _, length, features = heads.shape
     if positions is not None:
+        cos, sin = (_narrowed(table, features, rotary_embedding_dim) for table in (cos, sin))
         cos, sin = (rows_at(table, positions.broadcast_to((batch, length))) for table in (cos, sin))
     require_shape(cos, "cos_cache", None, None, None)
-    rotated = rotary_embedding_dim or features
-    require_equal(2 * cos.shape[2], rotated, "{} angles cannot rotate {} features", cos.shape[2], rotated)
+    _require_angles(cos.shape[2], rotary_embedding_dim or features)
     y = rotate(heads, cos, sin, bool(interleaved))
     return merge_heads(y) if x.rank == 3 else y
+
+
+def _require_angles(angles: Size, features: Size) -> None:
+    require_equal(2 * angles, features, "{} angles cannot rotate {} features", angles, features)
+
+
+def _narrowed(table: Tensor, features: Size, rotated: int) -> Tensor:
+    """A table may be wide enough for a whole head. onnxruntime then reads its memory as rows of the width it needs."""
+    require_shape(table, "the rotary cache", None, None)
+    (rows, width), pairs = table.shape, rotated // 2
+    if pairs > 0 and width > pairs and equal(width, features // 2):
+        return table.reshape(table.size).slice(0, 0, rows * pairs).reshape(rows, pairs)
+    return table
 
 
 def rows_at(table: Tensor, positions: Tensor) -> Tensor:

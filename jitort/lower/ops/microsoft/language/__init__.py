@@ -1,0 +1,1 @@
+"""The operators of language models beyond attention: experts, recurrent states, gates and hashes."""
