@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from jitort.ir.errors import InvalidGraph
 from jitort.ir.expr import Expr, Scalar, all_of, as_expr, when
-from jitort.ir.guards import require, require_equal
-from jitort.ir.sizes import Size
+from jitort.ir.guards import equal, require, require_equal
+from jitort.ir.sizes import Size, bounds
 from jitort.lower.tensor import Tensor, compute, compute_parts, full
 
 _MOST_JOINED = 64  # by one kernel; LLVM's time and memory grow much faster than a kernel does
@@ -41,6 +41,18 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
         (before, (total,), after),
         lambda i, j, k: _choose(j[0], starts, [part[*i, j[0] - start, *k] for part, start in zip(parts, starts)]),
     )
+
+
+def without_empty_misfits(parts: Sequence[Tensor], axis: int) -> Sequence[Tensor]:
+    """As in onnxruntime, a part that adds nothing along the axis may have any other sizes."""
+    first, axis = parts[0], parts[0].axis(axis)
+    if any(part.rank != first.rank for part in parts) or all(bounds(part.shape[axis])[0] > 0 for part in parts):
+        return parts
+    if all(equal(first.shape[n], part.shape[n]) for part in parts for n in range(first.rank) if n != axis):
+        return parts
+    if any(part.size > 0 for part in parts):
+        return [part for part in parts if part.shape[axis] > 0]
+    return [first, *(part for part in parts[1:] if part.shape[axis] > 0)]
 
 
 def padded(x: Tensor, before: Sequence[Size], after: Sequence[Size], value: Scalar = 0) -> Tensor:

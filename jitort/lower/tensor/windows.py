@@ -60,8 +60,10 @@ class Window:
             else:
                 slack = before[axis] + extent + after[axis] - span
                 count = slack // stride + 1
-                if ceil_mode:  # No window starts in the padding at the end.
-                    count = least(ceil_div(slack, stride) + 1, ceil_div(before[axis] + extent, stride))
+                # Pools, which may give nothing, round towards zero as in onnxruntime: a window may overhang the input.
+                if ceil_mode or (fewest_outputs == 0 and stride > 1 and slack < 0):
+                    starts = ceil_div(before[axis] + extent, stride)  # No window starts in the padding at the end.
+                    count = least(ceil_div(slack, stride) + 1, starts)
                 message = "the spatial shape {} is too small for a kernel of shape {}"
                 require(count >= fewest_outputs, message, extents, kernel, error=InvalidArgument)
             outputs.append(count)

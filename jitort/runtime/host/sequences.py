@@ -89,7 +89,12 @@ def split_to_sequence(
 def concat_from_sequence(sequence: list[np.ndarray], *, axis: int, new_axis: int = 0) -> np.ndarray:
     if not sequence:
         raise Fail("an empty sequence cannot be joined")
-    return np.stack(sequence, axis) if new_axis else np.concatenate(sequence, axis)
+    if new_axis:
+        return np.stack(sequence, axis)
+    # A part that adds nothing along the axis may have any other sizes.
+    model = next((part for part in sequence if part.size), sequence[0])
+    is_comparable = -model.ndim <= axis < model.ndim and all(part.ndim == model.ndim for part in sequence)
+    return np.concatenate([part for part in sequence if not is_comparable or part is model or part.shape[axis]], axis)
 
 
 def _place(position: int, length: int) -> int:

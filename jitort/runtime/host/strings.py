@@ -81,9 +81,18 @@ def string_concat(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.asarray(x + y, object)
 
 
+def _split(text: str, delimiter: str, most: int) -> list[str]:
+    """Without a delimiter, runs of spaces divide. To onnxruntime, tabs and line breaks are not whitespace."""
+    if delimiter:
+        return text.split(delimiter, most) if text else []
+    if not (text := text.strip(" ")):
+        return []
+    return re.split(" +", text, maxsplit=max(most, 0)) if most else [text]
+
+
 @host_operator("StringSplit")
 def string_split(x: np.ndarray, *, delimiter: str = "", maxsplit: int = -1) -> tuple[np.ndarray, np.ndarray]:
-    rows: list[list[str]] = [text.split(delimiter or None, maxsplit) if text else [] for text in x.flat]
+    rows: list[list[str]] = [_split(text, delimiter, maxsplit) for text in x.flat]
     counts = np.array([len(row) for row in rows], np.int64)
     parts = np.full((x.size, counts.max(initial=0)), "", object)
     for number, row in enumerate(rows):

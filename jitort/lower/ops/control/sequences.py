@@ -14,7 +14,7 @@ from jitort.ir.sizes import Size
 from jitort.lower.registry import OnHost, Site, lowering
 from jitort.lower.tensor import MOST_ELEMENTS, Input, Tensor, compute, compute_parts, full, reduction, valid_shape
 from jitort.lower.tensor.known import evident_sizes, known_size, known_sizes
-from jitort.lower.tensor.views import concatenate, listed
+from jitort.lower.tensor.views import concatenate, listed, without_empty_misfits
 
 _MOST_LISTED = 16  # lengths that become symbols; more of them, or an open number, stay data
 
@@ -88,7 +88,8 @@ def list_concat(*items: Tensor, axis: int, new_axis: int = 0) -> Tensor:
     axis = _axis(axis, first.rank + bool(new_axis))
     for item in items:
         require(item.rank == first.rank, "the shapes {} and {} cannot be joined", first.shape, item.shape)
-    return concatenate([item.unsqueeze(axis) for item in items] if new_axis else items, axis).as_type(first.type)
+    parts = [item.unsqueeze(axis) for item in items] if new_axis else without_empty_misfits(items, axis)
+    return concatenate(parts, axis).as_type(first.type)
 
 
 class _Parts:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from jitort.ir.dtypes import BOOL, FLOAT64, INT64
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.expr import Expr, V, apply, as_expr, const, exp, lift, log, maximum, sqrt, where
+from jitort.ir.expr import Expr, V, apply, as_expr, const, exp, identity, lift, log, maximum, sqrt, where
 from jitort.ir.guards import pin, require
 from jitort.ir.sizes import Shape, ceil_div, greatest, lane, product
 from jitort.lower.ops.math.elementwise import log1p
@@ -106,17 +106,19 @@ def arg_min(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: i
 
 
 def _position_of(extreme: str, x: Tensor, axis: int, keepdims: bool, last: bool) -> Tensor:
-    """Where the extreme lies. As in numpy, NaN is more extreme than any number."""
+    """Where the extreme lies. As in onnxruntime, a NaN wins if it comes first, and is passed over elsewhere."""
     axis = x.axis(axis)
     before, extent, after = x.around(axis)
     require(extent > 0, f"the axis {axis} of the shape {{}} is empty", x.shape, error=InvalidArgument)
-    best = x.reduce(extreme, axis)
+    best = (where(x.ne(x), identity(extreme, x.dtype), x) if x.dtype.is_float else x).reduce(extreme, axis)
 
     def candidate(i: Shape, k: Shape) -> Expr:
         value = x[*i[:axis], *k, *i[axis:]]
-        return where(value.eq(best[i]) | value.ne(value), as_expr(k[0]), 0 if last else extent - 1)
+        return where(value.eq(best[i]), as_expr(k[0]), 0 if last else extent - 1)
 
     found = reduction("max" if last else "min", before + after, (extent,), candidate)
+    if x.dtype.is_float:
+        found = where(x.pick(axis, 0).ne(x.pick(axis, 0)), 0, found)
     return (found.unsqueeze(axis) if keepdims else found).as_type(INT64)
 
 

@@ -303,7 +303,8 @@ def _crop(
     """Where the output starts within the uncropped result, and how large it is."""
     rank = len(natural)
     if output_shape or auto_pad.startswith("SAME"):
-        outputs = tuple(output_shape[-rank:] if output_shape else (n * step for n, step in zip(extents, steps)))
+        same = (sizes.least(n * step, whole) for n, step, whole in zip(extents, steps, natural))  # It only ever crops.
+        outputs = tuple(output_shape[-rank:] if output_shape else same)
         excess = [sizes.greatest(whole - wanted, 0) for whole, wanted in zip(natural, outputs, strict=True)]
         return tuple(cut // 2 if auto_pad == "SAME_UPPER" else cut - cut // 2 for cut in excess), valid_shape(outputs)
     outputs = tuple(whole - low - high for whole, low, high in zip(natural, pads[:rank], pads[rank:], strict=True))

@@ -27,6 +27,14 @@ def max_pool(x: Tensor, *, kernel_shape: list[int], storage_order: int = 0, site
 
 
 @lowering("AveragePool")
+def early_average_pool(x: Tensor, *, kernel_shape: list[int], count_include_pad: int = 0, **how: Any) -> Tensor:
+    """Outside ceil mode, what overhangs a small input counts as padding."""
+    if count_include_pad and not how.get("ceil_mode"):
+        return _pooled("add", x, _window(x, kernel_shape, how)) / float(math.prod(kernel_shape))
+    return average_pool(x, kernel_shape=kernel_shape, count_include_pad=count_include_pad, **how)
+
+
+@lowering("AveragePool", since=19)
 def average_pool(x: Tensor, *, kernel_shape: list[int], count_include_pad: int = 0, **how: Any) -> Tensor:
     window = _window(x, kernel_shape, how)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jitort.ir.dtypes import FLOAT32, FLOAT64, INT64
+from jitort.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8
 from jitort.ir.errors import InvalidArgument, InvalidGraph
 from jitort.ir.expr import Expr, KernelError, as_expr, as_index, ceil, check, clamp, floor, minimum, rint, where
 from jitort.ir.guards import equal, require, require_equal
@@ -34,6 +34,7 @@ _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 _BY_DIRECTION = "up when shrinking"  # how positions were rounded before there was a choice
 _MOST_UNROLLED = 4  # taps
+_FRACTION_BITS = 22  # of the weights of bytes
 
 
 @record
@@ -94,15 +95,17 @@ def resize(
     if scales is not None and sizes is None:
         changes = list(_by_scales(x, chosen, scales, site))
     elif sizes is not None and scales is None:
-        changes = list(_by_sizes(x, chosen, valid_shape(known_sizes(sizes)), keep_aspect_ratio_policy))
+        changes = list(_by_sizes(x, chosen, valid_shape(known_sizes(sizes)), keep_aspect_ratio_policy, site))
     else:
         raise InvalidArgument("either scales or sizes must be given, and not both")
     cropping = method.coordinate_transformation_mode == "tf_crop_and_resize"
     regions = roi.as_type(FLOAT32).reshape(2, len(chosen)) if cropping and roi is not None else None
 
-    y = x if method.mode == "nearest" else as_float(x)
+    # Antialiased bytes are rounded after each axis, from the last to the first, as in onnxruntime and Pillow.
+    in_bytes = method.antialias and method.mode != "nearest" and x.dtype is UINT8
+    y = x if method.mode == "nearest" or in_bytes else as_float(x)
     outside: list[Tensor] = []
-    for n, axis in enumerate(changes):
+    for n, axis in sorted(enumerate(changes), key=lambda pair: -pair[1].number if in_bytes else 0):
         if axis.factor == 1 and regions is None:
             continue
         require(axis.old > 0 or axis.new <= 0, "the empty shape {} cannot be enlarged", x.shape, error=InvalidArgument)
@@ -113,6 +116,8 @@ def resize(
         if regions is not None:
             beyond = ~((positions >= 0) & (positions <= axis.old - 1))
             outside.append(beyond.reshape(axis.new, *[1] * (x.rank - axis.number - 1)))
+    if in_bytes and outside:
+        y = as_float(y)
     for beyond in outside:
         y = where(beyond, as_expr(method.extrapolation_value, y.dtype), y)
     if y.dtype is not x.dtype:  # The standard is silent, and onnxruntime rounds only when it antialiases.
@@ -153,7 +158,7 @@ def _exact_ratio(scale: Expr, extent: Size) -> Fraction | None:
     return ratio if ratio.denominator == 1 or extent * ratio.numerator < 1 << 23 else None
 
 
-def _by_sizes(x: Tensor, chosen: Sequence[int], news: Shape, policy: str) -> Iterator[_Axis]:
+def _by_sizes(x: Tensor, chosen: Sequence[int], news: Shape, policy: str, site: Site) -> Iterator[_Axis]:
     require(len(news) == len(chosen), f"{len(chosen)} axes cannot take the sizes {{}}", news, error=InvalidArgument)
     olds = [x.shape[number] for number in chosen]
     ratios = list(zip(news, olds))
@@ -163,7 +168,12 @@ def _by_sizes(x: Tensor, chosen: Sequence[int], news: Shape, policy: str) -> Ite
         require(x.size > 0, "the empty shape {} has no aspect ratio", x.shape, error=InvalidArgument)
         sign = 1 if policy == "not_larger" else -1
         top, bottom = reduce(lambda a, b: a if sign * (b[0] * a[1] - a[0] * b[1]) >= 0 else b, ratios)
-        news, ratios = tuple((2 * old * top + bottom) // (2 * bottom) for old in olds), [(top, bottom)] * len(olds)
+        ratios, scale = [(top, bottom)] * len(olds), as_expr(top, FLOAT32) / bottom
+        if factor := _whole_factor(top, bottom):
+            news = tuple(old * factor for old in olds)
+        else:  # The product is rounded to float32 first, which decides sizes that lie halfway.
+            halves = [minimum(scale * old, MOST_ELEMENTS).cast(FLOAT64) + 0.5 for old in olds]
+            news = valid_shape(site.measure(listed([half.cast(INT64) for half in halves])))
     for number, old, new, (top, bottom) in zip(chosen, olds, news, ratios):
         yield _Axis(number, old, new, as_expr(top, FLOAT32) / bottom, _whole_factor(top, bottom))
 
@@ -239,6 +249,9 @@ def _interpolated(x: Tensor, axis: _Axis, positions: Tensor, method: _Method) ->
     if method.exclude_outside or method.antialias:
         total = weights.sum(-1, keepdims=True)
         weights /= where(total.eq(0), 1.0, total)
+    in_bytes = x.dtype is UINT8
+    if in_bytes:
+        x, weights = x.as_type(INT32), rint(weights * (1 << _FRACTION_BITS))
     taps = Taps(clamp(taps.places, 0, axis.old - 1), weights.as_type(x.dtype)).stored()
 
     def term(i: Shape, k: Shape) -> Expr:
@@ -248,5 +261,7 @@ def _interpolated(x: Tensor, axis: _Axis, positions: Tensor, method: _Method) ->
 
     (before, _, after), count = x.around(axis.number), weights.shape[-1]
     if isinstance(count, int) and count <= _MOST_UNROLLED:
-        return compute((*before, axis.new, *after), lambda *i: reduce(add, [term(i, (k,)) for k in range(count)]))
-    return reduction("add", (*before, axis.new, *after), (count,), term)
+        y = compute((*before, axis.new, *after), lambda *i: reduce(add, [term(i, (k,)) for k in range(count)]))
+    else:
+        y = reduction("add", (*before, axis.new, *after), (count,), term)
+    return clamp((y + (1 << _FRACTION_BITS - 1)) >> _FRACTION_BITS, 0, 255).as_type(UINT8) if in_bytes else y

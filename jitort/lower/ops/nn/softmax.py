@@ -38,7 +38,7 @@ def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
     if not x.around(axis)[1] > 0:
         return x
     winner = arg_max(x, axis=axis)
-    return compute(x.shape, lambda *i: winner[i].eq(as_expr(i[axis])).cast(x.dtype))
+    return compute(x.shape, lambda *i: (winner[i].eq(as_expr(i[axis])) & x[i].eq(x[i])).cast(x.dtype))  # No NaN wins.
 
 
 @lowering("Softmax")

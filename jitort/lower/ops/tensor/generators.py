@@ -37,7 +37,7 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1, 
 
 def _float_range(start: Tensor, limit: Tensor, delta: Tensor, site: Site) -> Tensor:
     first, last, step = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
-    steps = ceil((last - first).cast(FLOAT64) / step.cast(FLOAT64))
+    steps = ceil((last.cast(FLOAT64) - first.cast(FLOAT64)) / step.cast(FLOAT64))
     failure = KernelError("delta is zero, or the range is too large for any memory")
     count = check(step.ne(0) & (steps <= MOST_ELEMENTS), maximum(steps, 0).cast(INT64), failure)
     return compute(valid_shape(site.measure(compute((), lambda: count))), lambda i: first + step * i)

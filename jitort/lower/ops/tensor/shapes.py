@@ -13,9 +13,10 @@ from jitort.ir.sizes import Size, Symbol, greatest, least
 from jitort.lower.registry import OnHost, Opaque, Site, lowering
 from jitort.lower.tensor import MOST_ELEMENTS, Tensor, compute, full, normal_axis, valid_shape
 from jitort.lower.tensor.known import Sizes, known_ints, known_sizes
-from jitort.lower.tensor.views import concatenate, listed
+from jitort.lower.tensor.views import concatenate, listed, without_empty_misfits
 
 _AS_FAR_AS_IT_GOES = 1 << 29  # Exporters write "to the end" as some such number.
+_LARGEST_INTEGERS = 2**31 - 1, 2**63 - 1  # To onnxruntime these mean "to the end" in either direction.
 
 
 @lowering("Identity", opaque=True)
@@ -109,7 +110,7 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
 
 @lowering("Concat")
 def concat(*parts: Tensor, axis: int = 1) -> Tensor:
-    return concatenate(parts, axis)
+    return concatenate(without_empty_misfits(parts, axis), axis)
 
 
 @lowering("Split")
@@ -144,7 +145,11 @@ def slice_(x: Tensor, starts: Sizes, ends: Sizes, axes: Sizes | None = None, ste
         if sign > 0:
             start, end = _within(start, extent, 0, extent), _within(end, extent, 0, extent)
         else:
-            start, end = _within(start, extent, 0, extent - 1), _within(end, extent, -1, extent - 1)
+            is_endless = any(equal(end, largest) for largest in _LARGEST_INTEGERS)
+            start, end = (
+                _within(start, extent, 0, extent - 1),
+                -1 if is_endless else _within(end, extent, -1, extent - 1),
+            )
         count = greatest(sizes.ceil_div((end - start) * sign, step * sign), 0)
         x = x.slice(axis, start, count, step)
     return x

@@ -1,0 +1,1 @@
+"""Compares single operators with onnxruntime, on generated attributes and edge values."""
