@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -14,13 +15,23 @@ import numpy as np
 from jitort.graph.attributes import attribute_value, constant_value
 from jitort.graph.control_flow import body_input_types, check_subgraphs
 from jitort.graph.file.tensors import TensorReader, replacement_for
-from jitort.graph.functions import GRAPH_CALL_DOMAIN, called_by, check_node_count, local_functions, standard_function
+from jitort.graph.functions import (
+    GRAPH_CALL_DOMAIN,
+    INTERNAL_DOMAIN,
+    called_by,
+    check_node_count,
+    local_functions,
+    standard_function,
+)
 from jitort.graph.inference import Inference
 from jitort.graph.limits import MAX_FUNCTION_DEPTH, MAX_SUBGRAPH_DEPTH
 from jitort.graph.model import Graph, Node, Weight
 from jitort.graph.order import defined_in, sort_nodes
 from jitort.graph.schemas import NEWEST_OPSETS, Schema, find_schema, read_opsets, require_implemented
 from jitort.graph.scopes import Attributes, Names, Scope
+from jitort.graph.search.body import search_function
+from jitort.graph.search.request import SEARCHES, Request
+from jitort.graph.search.writing import fed_inputs
 from jitort.graph.standard import (
     AttributeProto,
     FunctionProto,
@@ -150,6 +161,12 @@ class Builder:
             return self._inline(call, function, {default.name: default for default in function.attribute_proto}, "")
         if domain == GRAPH_CALL_DOMAIN and scope.standard_operator and scope.arguments:
             return self._inline_graph(call, scope.arguments.protos[op_type].g, scope.arguments.homes[op_type])
+        if domain == INTERNAL_DOMAIN and scope.standard_operator:
+            call.operator, call.name = f".{op_type}", scope.prefix.removesuffix("/")
+            return [replace(self._make_node(call, None), written_as=scope.standard_operator)]
+        if call.operator in SEARCHES and not self._supported(call.operator, call.version):
+            request = Request(call.operator, call.inputs, call.outputs, call.attributes.protos, call.place)
+            return self._inline(call, search_function(request), {}, call.operator)
 
         schema = find_schema(domain, op_type, call.version)
         if schema:
@@ -218,7 +235,7 @@ class Builder:
     def _inline_graph(self, call: _Call, graph: GraphProto, home: Scope) -> list[Node]:
         scope = home.nested()
         self._add_initializers(graph, scope, {})
-        inputs, outputs = ([value.name for value in values] for values in (graph.input, graph.output))
+        inputs, outputs = ([value.name for value in values] for values in (fed_inputs(graph), graph.output))
         return self._expand(call, inputs, outputs, graph.node, scope)
 
     def _expand(

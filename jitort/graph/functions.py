@@ -23,6 +23,8 @@ _NODES = None
 
 # In a standard function's body, a node of this domain stands for the caller's graph attribute that it is named after.
 GRAPH_CALL_DOMAIN = "jitort.attribute"
+# In a body that we write ourselves, a node of this domain is the internal operator of its name.
+INTERNAL_DOMAIN = "jitort.internal"
 
 
 def called_by(node: NodeProto) -> FunctionKey:

@@ -1,0 +1,1 @@
+"""onnxruntime's searches for text, such as BeamSearch, as function bodies: a Loop around calls of their subgraphs."""
