@@ -6,16 +6,26 @@ from typing import TYPE_CHECKING, Any
 from jitort import ops
 from jitort.api import InferenceSession
 from jitort.compat import install_as_onnxruntime
-from jitort.ir.errors import Error, Fail, InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile, NotImplemented
+from jitort.ir.errors import (
+    Error,
+    Fail,
+    InvalidArgument,
+    InvalidGraph,
+    InvalidProtobuf,
+    ModelLoadCanceled,
+    NoSuchFile,
+    NotImplemented,
+)
 from jitort.runtime.execution.dispatch import CacheInfo
 from jitort.runtime.execution.entropy import set_seed
-from jitort.runtime.logs import set_default_logger_severity, set_default_logger_verbosity
+from jitort.runtime.logs import set_default_logger_callback, set_default_logger_severity, set_default_logger_verbosity
 from jitort.runtime.memory.allocators import Allocator, OrtArenaCfg
 from jitort.runtime.memory.prepacked import PrepackedWeightsContainer
 from jitort.runtime.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
-from jitort.runtime.session.binding import IOBinding
+from jitort.runtime.session.binding import IOBinding, SessionIOBinding
 from jitort.runtime.session.environment import (
     create_and_register_allocator,
+    create_and_register_allocator_v2,
     disable_telemetry_events,
     enable_telemetry_events,
     preload_dlls,
@@ -26,17 +36,61 @@ from jitort.runtime.session.environment import (
 from jitort.runtime.session.metadata import ModelMetadata, NodeArg
 from jitort.runtime.session.providers import get_all_providers, get_available_providers, get_device
 from jitort.runtime.session.streaming import Stream
-from jitort.runtime.values.devices import OrtAllocatorType, OrtDevice, OrtMemoryInfo, OrtMemType
-from jitort.runtime.values.ort_value import OrtValue
+from jitort.runtime.values.devices import (
+    OrtAllocatorType,
+    OrtDevice,
+    OrtDeviceMemoryType,
+    OrtMemoryInfo,
+    OrtMemoryInfoDeviceType,
+    OrtMemType,
+)
+from jitort.runtime.values.ort_value import OrtValue, OrtValueVector, copy_tensors
 from jitort.runtime.values.sparse import OrtSparseFormat, SparseTensor
 from jitort.runtime.version import __version__, get_build_info, get_version_string
 
 if TYPE_CHECKING:
     from jitort.aot.warmup import warmup
+    from jitort.compat.model_compiler import ModelCompiler, OrtCompileApiFlags, OrtExternalInitializerInfo
+    from jitort.runtime.session.hardware import (
+        OrtDeviceVendorId,
+        OrtEpAssignedNode,
+        OrtEpAssignedSubgraph,
+        OrtEpDevice,
+        OrtExecutionProviderDevicePolicy,
+        OrtHardwareDevice,
+        OrtHardwareDeviceType,
+        get_ep_devices,
+        get_hardware_devices,
+        has_collective_ops,
+        register_execution_provider_library,
+        unregister_execution_provider_library,
+    )
+    from jitort.runtime.values.adapters import AdapterFormat, LoraAdapter
     from jitort.tools.benchmark.timing import Timing, benchmark
 
 # A session needs none of these, so they are imported when they are first used.
-_LATE = {"warmup": "aot.warmup", "benchmark": "tools.benchmark.timing", "Timing": "tools.benchmark.timing"}
+_LATE = {
+    "warmup": "aot.warmup",
+    "Timing": "tools.benchmark.timing",
+    "benchmark": "tools.benchmark.timing",
+    "ModelCompiler": "compat.model_compiler",
+    "OrtCompileApiFlags": "compat.model_compiler",
+    "OrtExternalInitializerInfo": "compat.model_compiler",
+    "AdapterFormat": "runtime.values.adapters",
+    "LoraAdapter": "runtime.values.adapters",
+    "OrtDeviceVendorId": "runtime.session.hardware",
+    "OrtEpAssignedNode": "runtime.session.hardware",
+    "OrtEpAssignedSubgraph": "runtime.session.hardware",
+    "OrtEpDevice": "runtime.session.hardware",
+    "OrtExecutionProviderDevicePolicy": "runtime.session.hardware",
+    "OrtHardwareDevice": "runtime.session.hardware",
+    "OrtHardwareDeviceType": "runtime.session.hardware",
+    "get_ep_devices": "runtime.session.hardware",
+    "get_hardware_devices": "runtime.session.hardware",
+    "has_collective_ops": "runtime.session.hardware",
+    "register_execution_provider_library": "runtime.session.hardware",
+    "unregister_execution_provider_library": "runtime.session.hardware",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -50,6 +104,7 @@ def __dir__() -> list[str]:
 
 
 __all__ = [
+    "AdapterFormat",
     "Allocator",
     "CacheInfo",
     "Error",
@@ -62,41 +117,65 @@ __all__ = [
     "InvalidArgument",
     "InvalidGraph",
     "InvalidProtobuf",
+    "LoraAdapter",
+    "ModelCompiler",
+    "ModelLoadCanceled",
     "ModelMetadata",
     "NoSuchFile",
     "NodeArg",
     "NotImplemented",
     "OrtAllocatorType",
     "OrtArenaCfg",
+    "OrtCompileApiFlags",
     "OrtDevice",
+    "OrtDeviceMemoryType",
+    "OrtDeviceVendorId",
+    "OrtEpAssignedNode",
+    "OrtEpAssignedSubgraph",
+    "OrtEpDevice",
+    "OrtExecutionProviderDevicePolicy",
+    "OrtExternalInitializerInfo",
+    "OrtHardwareDevice",
+    "OrtHardwareDeviceType",
     "OrtMemType",
     "OrtMemoryInfo",
+    "OrtMemoryInfoDeviceType",
     "OrtSparseFormat",
     "OrtValue",
+    "OrtValueVector",
     "PrepackedWeightsContainer",
     "RunOptions",
+    "SessionIOBinding",
     "SessionOptions",
     "SparseTensor",
     "Stream",
     "Timing",
     "__version__",
     "benchmark",
+    "copy_tensors",
     "create_and_register_allocator",
+    "create_and_register_allocator_v2",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",
     "get_available_providers",
     "get_build_info",
     "get_device",
+    "get_ep_devices",
+    "get_hardware_devices",
     "get_version_string",
+    "has_collective_ops",
     "install_as_onnxruntime",
     "ops",
     "preload_dlls",
     "register_allocator",
+    "register_execution_provider_library",
+    "set_default_logger_callback",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "set_global_thread_pool_sizes",
     "set_seed",
     "unregister_allocator",
+    "unregister_execution_provider_library",
     "warmup",
 ]

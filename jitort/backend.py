@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TypeProto, ValueInfoProto, helper
@@ -13,8 +12,14 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 from jitort.api import InferenceSession
 from jitort.graph.schemas import NEWEST_OPSETS
 from jitort.ir.errors import InvalidArgument
+from jitort.runtime.options import RunOptions, SessionOptions
 
 __all__ = ["is_compatible", "prepare", "run", "run_model", "run_node", "supports_device"]
+
+Options = TypeVar("Options", SessionOptions, RunOptions)
+
+# As in onnxruntime, a keyword can neither have a file written nor stop a run.
+_FORBIDDEN = "enable_profiling", "optimized_model_filepath", "profile_file_prefix", "terminate"
 
 
 class _PreparedModel(BackendRep):
@@ -25,7 +30,8 @@ class _PreparedModel(BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes the inputs by name, in order, or one array alone. The outputs are indexed by position or name."""
-        return self._outputs(*self._session.run(None, _by_name(inputs, self._input_names)))
+        options = _with(RunOptions(), kwargs) if kwargs else None
+        return self._outputs(*self._session.run(None, _by_name(inputs, self._input_names), options))
 
 
 class _Backend(Backend):
@@ -34,16 +40,24 @@ class _Backend(Backend):
         return device.partition(":")[0] == "CPU"
 
     @classmethod
-    def is_compatible(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
-        return cls.supports_device(device)
+    def is_compatible(cls, model: ModelProto, device: str | None = "CPU", **kwargs: Any) -> bool:
+        return cls.supports_device(device or "CPU")
 
     @classmethod
-    def prepare(
-        cls, model: ModelProto | str | bytes | os.PathLike[str], device: str = "CPU", **kwargs: Any
-    ) -> BackendRep:
-        if not cls.supports_device(device):
+    def prepare(cls, model: Any, device: str | None = "CPU", **kwargs: Any) -> BackendRep:
+        """Takes a ModelProto, a path, bytes or a session. Keywords set the session's options of their names."""
+        if not cls.supports_device(device or "CPU"):
             raise InvalidArgument(f"The device {device!r} is not supported: the only one is 'CPU'")
-        return _PreparedModel(InferenceSession(model.SerializeToString() if isinstance(model, ModelProto) else model))
+        if isinstance(model, _PreparedModel):
+            return model
+        if isinstance(model, InferenceSession):
+            return _PreparedModel(model)
+        source = model.SerializeToString() if isinstance(model, ModelProto) else model
+        return _PreparedModel(InferenceSession(source, _with(SessionOptions(), kwargs)))
+
+    @classmethod
+    def run_model(cls, model: Any, inputs: Any, device: str | None = "CPU", **kwargs: Any) -> tuple[Any, ...]:
+        return cls.prepare(model, device, **kwargs).run(inputs, **kwargs)
 
     @classmethod
     def run_node(
@@ -61,6 +75,15 @@ class _Backend(Backend):
         opsets = {"": NEWEST_OPSETS[""], node.domain: kwargs.get("opset_version", newest)}
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()])
         return cls.run_model(model, feeds, device)
+
+
+def _with(options: Options, keywords: Mapping[str, Any]) -> Options:
+    for name, value in keywords.items():
+        if hasattr(options, name) and not name.startswith("_"):
+            if name in _FORBIDDEN:
+                raise RuntimeError(f"The option {name!r} is not permitted as a keyword of the backend")
+            setattr(options, name, value)
+    return options
 
 
 def _by_name(inputs: Any, names: Sequence[str]) -> dict[str, Any]:

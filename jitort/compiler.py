@@ -95,6 +95,10 @@ class Compiler:
         is_supported = partial(supported, custom={each.operator for each in settings.custom})
         self.model = read_model(source, is_supported, replacements=replacements or {})
         self.signature = self.model.signature
+        if settings.requirements:
+            from jitort.graph.file.requirements import check_requirements
+
+            check_requirements(source if isinstance(source, ModelFiles) else ModelFiles(source), settings.requirements)
 
     def stage(self, entry: Entry, samples: Mapping[str, Sample], store: Store) -> Stage:
         progress = Progress()

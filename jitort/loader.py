@@ -12,7 +12,7 @@ import xxhash
 from jitort.ir.compiled.image import Image
 from jitort.ir.compiled.signature import Signature
 from jitort.ir.compiled.stage import Entry, Sample, Stage, Store
-from jitort.ir.errors import Fail, InvalidArgument, NeedsCopy
+from jitort.ir.errors import Fail, NeedsCopy
 from jitort.ir.model_files import DATA_FOLDER, MODEL, ModelFiles
 from jitort.ir.program import Settings
 from jitort.runtime.cache.configuration import CACHE_WEIGHTS, NO_FOLDER, cache_folder, may_compile, stores_any_weights
@@ -23,6 +23,7 @@ from jitort.runtime.cache.sources import CachedFiles
 from jitort.runtime.execution.store import MemoryStore
 from jitort.runtime.memory.prepacked import PrepackedWeightsContainer
 from jitort.runtime.options import GraphOptimizationLevel, SessionOptions
+from jitort.runtime.session.config import refuse_unsupported, requirements
 from jitort.runtime.system.float_mode import DefaultFloatMode
 from jitort.runtime.system.locks import COMPILING
 from jitort.runtime.system.processor import default_threads
@@ -66,12 +67,13 @@ class Loader:
                 may_compile=self._may_compile,
                 stores_any=stores_any,
                 has_replacements=bool(self._replacements),
+                given=options._files,
             )
             _require_unchanged(self.files, pickled_digests)
             with DefaultFloatMode():
                 self.signature = self._recall(self.files, self.store)
         else:
-            self.store, self.files = MemoryStore(shared), ModelFiles(source, config.get(DATA_FOLDER))
+            self.store, self.files = MemoryStore(shared), ModelFiles(source, config.get(DATA_FOLDER), options._files)
             _require_unchanged(self.files, pickled_digests)
             self.signature = self._read_model().signature
 
@@ -174,14 +176,14 @@ def _compiling(work: Callable[[], T]) -> T:
 
 
 def _settings(options: SessionOptions, target: str) -> Settings:
-    if (layout := options._config.get("session.gqa_value_layout") or "BNSH") != "BNSH":
-        raise InvalidArgument(f"session.gqa_value_layout is {layout!r}, and jitort's value caches are always BNSH")
+    refuse_unsupported(options._config)
     return Settings(
         target,
         fuse=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
         custom=tuple(each.declaration for each in options._operators.values()),
         check_finite=options.check_finite,
         round_activations=options._config.get("mlas.qnbit.force_fp32") != "1",
+        requirements=requirements(options._config),
     )
 
 

@@ -8,8 +8,16 @@ import importlib
 import os
 import sys
 import warnings
+from importlib.machinery import PathFinder
 
 SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
+
+
+def real_package() -> str | None:
+    """The folder of onnxruntime itself, if it is installed. Its tools in pure Python run on jitort's sessions."""
+    others = [folder for folder in sys.path if os.path.realpath(folder) != os.path.realpath(SITE)]
+    spec = PathFinder.find_spec("onnxruntime", others)
+    return os.path.dirname(spec.origin) if spec and spec.origin else None
 
 
 def install_as_onnxruntime() -> None:

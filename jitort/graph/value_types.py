@@ -34,8 +34,7 @@ def type_text(proto: TypeProto) -> str:
         case "tensor_type":
             return tensor_type(proto.tensor_type.elem_type)
         case "sparse_tensor_type":
-            dense = tensor_type(proto.sparse_tensor_type.elem_type)
-            return dense and f"sparse_{dense}"
+            return tensor_type(proto.sparse_tensor_type.elem_type)
         case "sequence_type":
             item = type_text(proto.sequence_type.elem_type)
             return item and f"seq({item})"
@@ -49,6 +48,9 @@ def type_text(proto: TypeProto) -> str:
 
 
 def value_info(name: str, proto: TypeProto) -> ValueInfo:
+    if proto.HasField("sparse_tensor_type"):
+        sizes = tuple(map(_dimension, proto.sparse_tensor_type.shape.dim))
+        return ValueInfo(name, type_text(proto), sizes, ("",) * len(sizes), is_sparse=True)
     tensor = proto.tensor_type
     if not tensor.HasField("shape"):
         return ValueInfo(name, type_text(proto))

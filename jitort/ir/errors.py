@@ -49,6 +49,12 @@ class InvalidGraph(Error):
     code, status = 10, "INVALID_GRAPH"
 
 
+class ModelLoadCanceled(Error):
+    """The options' cancellation flag was set while the session was being made."""
+
+    code, status = 12, "MODEL_LOAD_CANCELED"
+
+
 class NeedsCopy(Error):
     """A run cannot write into its inputs' memory after all. The stream or binding runs it again without aliases."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -20,10 +21,11 @@ _SHARED_BLOBS_MARKER = ".huggingface-shared-blobs"
 class ModelFiles:
     """Reads the model and the files below its folder, and no others. They are free to change once they are read.
 
-    `ModelFiles(files.source, files.data_folder)` reads the same files again, from any working directory.
+    `given` holds files of external data that came in memory, by location.
     """
 
-    def __init__(self, source: str | bytes, data_folder: str | None = None) -> None:
+    def __init__(self, source: str | bytes, data_folder: str | None = None, given: Mapping[str, bytes] = {}) -> None:
+        self._given = {os.path.normpath(location): content for location, content in given.items()}
         self.name = "the model" if isinstance(source, bytes) else source
         self.contents: dict[str | None, np.ndarray] = {}  # by location
         self.source = source
@@ -37,7 +39,13 @@ class ModelFiles:
         if isinstance(self.source, bytes):
             self.contents[MODEL] = np.frombuffer(self.source, np.uint8)
 
+    def again(self) -> ModelFiles:
+        """The same files, read anew and whole, from any working directory."""
+        return ModelFiles(self.source, self.data_folder, self._given)
+
     def external(self, location: str) -> np.ndarray:
+        if location not in self.contents and (content := self._given.get(os.path.normpath(location))) is not None:
+            self.contents[location] = np.frombuffer(content, np.uint8)
         if location not in self.contents:
             try:
                 path = self.locate(location)

@@ -28,3 +28,4 @@ class Settings(NamedTuple):
     custom: tuple[CustomDeclaration, ...] = ()
     check_finite: bool = False
     round_activations: bool = True  # to int8, where a MatMulNBits allows it
+    requirements: tuple[tuple[str, str], ...] = ()  # config entries that the model must satisfy

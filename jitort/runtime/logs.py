@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import logging
 import sys
+from collections.abc import Callable
 
 _LEVELS = logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL  # by severity
 
 _default_severity = -1
+_callback: Callable[[int, str, str, str, str], object] | None = None
 
 
 def set_default_logger_severity(severity: int) -> None:
@@ -16,6 +18,18 @@ def set_default_logger_severity(severity: int) -> None:
     if severity not in range(len(_LEVELS)):
         raise RuntimeError(f"The logging severity must be from 0 (verbose) to 4 (fatal), and is {severity!r}")
     _default_severity = severity
+
+
+def set_default_logger_callback(
+    callback: Callable[[int, str, str, str, str], object] | None, severity: int = 2
+) -> None:
+    """Messages go to `callback(severity, category, logid, code_location, message)`, or with None to `logging` again."""
+    global _callback
+    if callback is not None:
+        if not callable(callback):
+            raise RuntimeError(f"The callback must be callable or None, and is a {type(callback).__name__}")
+        set_default_logger_severity(severity)
+    _callback = callback
 
 
 def set_default_logger_verbosity(verbosity: int) -> None:
@@ -38,7 +52,12 @@ class Log:
         if level < (logger.getEffectiveLevel() if severity == -1 else _LEVELS[severity]):
             return
         text = f"[{self.tag}] {message}" if self.tag else message
-        if logger.hasHandlers():
+        if callback := _callback:
+            try:
+                callback(_LEVELS.index(level), "jitort", self.logid, "", text)
+            except Exception:
+                logger.exception("The logger's callback failed")
+        elif logger.hasHandlers():
             logger.handle(logger.makeRecord(logger.name, level, __file__, 0, text, (), None, extra={"tag": self.tag}))
         else:  # logging's last resort would drop what lies below a warning, although it was asked for.
             print(f"{logger.name}: {text}", file=sys.stderr)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
@@ -17,6 +17,8 @@ from jitort.runtime.values.ort_value import OrtValue
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
+
+    from jitort.runtime.values.adapters import LoraAdapter
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -76,6 +78,10 @@ class SessionOptions(_Checked):
     _sizes_by_denotation: dict[str, int] = field(default_factory=dict, init=False, repr=False)
     _initializers: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
     _operators: dict[str, CustomOperator] = field(default_factory=dict, init=False, repr=False)
+    _files: dict[str, bytes] = field(default_factory=dict, init=False, repr=False)
+    _providers: list[str] = field(default_factory=list, init=False, repr=False)
+    _policy: int | Callable[..., Any] | None = field(default=None, init=False, repr=False)
+    _is_load_cancelled: bool = field(default=False, init=False, repr=False)
 
     def __copy__(self) -> SessionOptions:
         """Later changes to either leave the other alone. Added initializers are not copied."""
@@ -102,6 +108,45 @@ class SessionOptions(_Checked):
             raise RuntimeError(f"There are {len(names)} names for {len(values)} external initializers")
         for name, value in zip(names, values):
             self.add_initializer(name, value)
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        """The contents of files of external data, by the locations that the model gives. They are copied."""
+        if not len(names) == len(buffers) == len(lengths):
+            raise RuntimeError(f"There are {len(names)} names, {len(buffers)} buffers and {len(lengths)} lengths")
+        for name, buffer, length in zip(names, buffers, lengths):
+            content = buffer if isinstance(buffer, bytes) else memoryview(buffer).tobytes()
+            if not 0 <= length <= len(content):
+                raise RuntimeError(f"The buffer for {name!r} has {len(content)} bytes, and its length is {length}")
+            if name in self._files:
+                raise RuntimeError(f"A file named {name!r} has already been added")
+            self._files[name] = content[:length]
+
+    def set_load_cancellation_flag(self, value: bool) -> None:
+        """Any thread may set it. Making a session with these options then raises ModelLoadCanceled."""
+        self._is_load_cancelled = bool(value)
+
+    def add_provider(self, provider_name: str, provider_options: Mapping[str, str]) -> None:
+        self._providers.append(provider_name)
+
+    def add_provider_for_devices(self, ep_devices: Sequence[Any], provider_options: Mapping[str, str]) -> None:
+        if not ep_devices:
+            raise InvalidArgument("At least one device must be given")
+        self._providers += [device.ep_name for device in ep_devices]
+
+    def set_provider_selection_policy(self, policy: int) -> None:
+        """Every policy chooses the CPU."""
+        self._policy = operator.index(policy)
+
+    def set_provider_selection_policy_delegate(self, delegate: Callable[..., Any]) -> None:
+        """`delegate(devices, model_metadata, runtime_metadata, most)` must choose the one device."""
+        if not callable(delegate):
+            raise TypeError(f"The delegate must be callable, and is a {type(delegate).__name__}")
+        self._policy = delegate
+
+    def has_providers(self) -> bool:
+        return bool(self._providers) or self._policy is not None
 
     def register_array_operator(
         self,
@@ -153,6 +198,13 @@ class RunOptions(_Checked):
     log_verbosity_level: int = 0
     only_execute_path_to_fetches: bool = False
     _config: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+    _adapters: tuple[LoraAdapter, ...] = field(default=(), init=False, repr=False)
+
+    def add_active_adapter(self, adapter: LoraAdapter) -> None:
+        """Runs with these options are also fed the adapter's parameters."""
+        if not hasattr(adapter, "_parameters"):
+            raise TypeError(f"An active adapter must be a LoraAdapter, and this is a {type(adapter).__name__}")
+        self._adapters += (adapter,)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         _add_entry(self._config, key, value)

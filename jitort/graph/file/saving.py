@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
@@ -18,27 +19,76 @@ from jitort.ir.errors import Fail
 from jitort.ir.model_files import ModelFiles
 
 _MOST_INLINE_BYTES = 1 << 30  # Protobuf stops at twice this.
+_LEAST_EXTERNAL_BYTES = 1024
+
+# Given an initializer and its size in bytes, the file for it, from the model's folder. With None it stays in the model.
+Placement = Callable[[onnx.TensorProto, int], str | None]
 
 
-def save_copy(source: str | bytes, path: str, data_folder: str | None, replacements: Mapping[str, np.ndarray]) -> None:
-    """The copy needs none of the original's files. If it is large, its weights lie beside it in `<path>.data`."""
-    model, data = parse_model(ModelFiles(source, data_folder), whole=True)
+def self_contained(files: ModelFiles, replacements: Mapping[str, np.ndarray]) -> onnx.ModelProto:
+    """A copy that needs none of the original's files."""
+    model, data = parse_model(files.again(), whole=True)
     reader = TensorReader(data)
     for tensor in model.graph.initializer:
         if tensor.name in replacements:
             tensor.CopyFrom(onnx.numpy_helper.from_array(replacements[tensor.name], tensor.name))
-    size = 0
     for tensor in _tensors(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             tensor.CopyFrom(onnx.numpy_helper.from_array(reader.read(tensor, tensor.name).load(), tensor.name))
-        size += tensor.ByteSize()
+    return model
+
+
+def in_one_file(location: str, least_bytes: int | None = None) -> Placement:
+    least = _LEAST_EXTERNAL_BYTES if least_bytes is None else least_bytes
+    return lambda tensor, size: location if size >= least else None
+
+
+def move_out(model: onnx.ModelProto, folder: str, placement: Placement) -> None:
+    """Writes initializers to files of external data."""
+    with ExitStack() as stack:
+        files: dict[str, BinaryIO] = {}
+        for graph in _within(model, onnx.GraphProto):
+            for tensor in graph.initializer:
+                if tensor.data_type == onnx.TensorProto.STRING:
+                    continue
+                content = tensor.raw_data or onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor)).raw_data
+                if not content or not (location := placement(tensor, len(content))):
+                    continue
+                path = os.path.normpath(os.path.join(folder, location))
+                try:
+                    file = files[path] = files.get(path) or stack.enter_context(open(path, "wb"))
+                    offset = file.tell()
+                    file.write(content)
+                    file.flush()
+                except OSError as error:
+                    raise Fail(f"Cannot write external data to {path}: {error.strerror}") from None
+                point_to(tensor, location, offset, len(content))
+
+
+def point_to(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:
+    """Drops the tensor's data, which now lies there."""
+    tensor.CopyFrom(onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims))
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in dict(location=location, offset=offset, length=length).items():
+        tensor.external_data.add(key=key, value=str(value))
+
+
+def save(model: onnx.ModelProto, path: str, placement: Placement | None = None) -> None:
+    """Without a placement, the weights of a large model lie beside it in `<path>.data`."""
+    if placement is None and sum(tensor.ByteSize() for tensor in _tensors(model)) > _MOST_INLINE_BYTES:
+        placement = in_one_file(f"{os.path.basename(path)}.data")
+    if placement:
+        move_out(model, os.path.dirname(path), placement)
     try:
-        if size > _MOST_INLINE_BYTES:
-            open(f"{path}.data", "wb").close()  # onnx appends to it.
-        location = f"{os.path.basename(path)}.data"
-        onnx.save_model(model, path, "protobuf", save_as_external_data=size > _MOST_INLINE_BYTES, location=location)
+        Path(path).write_bytes(model.SerializeToString())
     except OSError as error:
         raise Fail(f"Cannot write the model to {path}: {error.strerror}") from None
+
+
+def listed_nodes(files: ModelFiles) -> list[tuple[str, str, str]]:
+    """The name, domain and operator of each node, in subgraphs too."""
+    graphs = _within(parse_model(files.again())[0], onnx.GraphProto)
+    return [(node.name, node.domain, node.op_type) for graph in graphs for node in graph.node]
 
 
 def without_links(source: str | bytes) -> tuple[onnx.ModelProto, str]:
@@ -74,12 +124,16 @@ def _locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
 
 
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    return _within(model, onnx.TensorProto)
+
+
+def _within(model: onnx.ModelProto, kind: type) -> Iterator[Any]:
     pending: list[Any] = [model]
     while pending:
         message = pending.pop()
-        if isinstance(message, onnx.TensorProto):
+        if isinstance(message, kind):
             yield message
-            continue
-        for field, value in message.ListFields():
-            if field.message_type:
-                pending.extend([value] if isinstance(value, Message) else value)
+        if not isinstance(message, onnx.TensorProto):
+            for field, value in message.ListFields():
+                if field.message_type:
+                    pending.extend([value] if isinstance(value, Message) else value)

@@ -15,6 +15,7 @@ class ValueInfo(NamedTuple):
     shape: tuple[Dimension, ...] | None = None
     denotations: tuple[str, ...] = ()  # of the dimensions
     elements: tuple[int | str, ...] | None = None  # of a small tensor of sizes, named like the dimensions
+    is_sparse: bool = False  # for the caller; operators see it dense
 
 
 class Signature(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -39,12 +39,13 @@ class CachedFiles(ModelFiles):
         may_compile: bool,
         stores_any: bool,
         has_replacements: bool,
+        given: Mapping[str, bytes] = {},
     ) -> None:
         self._folder, self._may_compile, self._stores_any = folder, may_compile, stores_any
-        self._has_part_in_memory = has_replacements or bool(data_folder and is_in_memory(data_folder))
+        self._has_part_in_memory = has_replacements or bool(given) or bool(data_folder and is_in_memory(data_folder))
         self._unverified: dict[str | None, Path] = {}  # the originals of the copies that nobody has read yet
         self._is_being_read = False
-        super().__init__(source, data_folder)
+        super().__init__(source, data_folder, given)
 
     @property
     def may_be_stored(self) -> bool:

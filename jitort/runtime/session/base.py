@@ -6,10 +6,11 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jitort.ir.compiled.image import Image
 from jitort.ir.compiled.signature import Signature
+from jitort.ir.errors import InvalidArgument
 from jitort.runtime.custom import CustomOperators
 from jitort.runtime.execution.dispatch import CacheInfo, Compile, Program
 from jitort.runtime.execution.driver import load_driver
@@ -23,10 +24,14 @@ from jitort.runtime.session.environment import arenas_for, pool_for
 from jitort.runtime.session.metadata import ModelMetadata, NodeArg, override_dimensions
 from jitort.runtime.session.profiling import Profile
 from jitort.runtime.session.providers import CPU, ProviderOptions, Providers, warn_of_others
-from jitort.runtime.session.runner import Runner
+from jitort.runtime.session.runner import Runner, names_of
 from jitort.runtime.session.streaming import Stream
 from jitort.runtime.session.workspace import measure_workspace
-from jitort.runtime.values.ort_value import OrtValue, wrap_output
+from jitort.runtime.values.devices import OrtDevice, OrtMemoryInfo
+from jitort.runtime.values.ort_value import OrtValue, OrtValueVector, wrap_output
+
+if TYPE_CHECKING:
+    from jitort.runtime.session.hardware import OrtEpDevice
 
 
 class Session:
@@ -72,9 +77,29 @@ class Session:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        outputs = self.run(output_names, input_dict_ort_values, run_options)
+        names = names_of(output_names)
+        outputs = self.run(names, input_dict_ort_values, run_options)
         types = {info.name: info.type for info in self._signature.outputs}
-        return [wrap_output(output, types[name]) for name, output in zip(output_names or types, outputs)]
+        return [wrap_output(output, types[name]) for name, output in zip(names or types, outputs)]
+
+    def run_with_ortvaluevector(
+        self,
+        run_options: RunOptions | None,
+        feed_names: Sequence[str],
+        feeds: OrtValueVector,
+        fetch_names: Sequence[str],
+        fetches: OrtValueVector,
+        fetch_devices: Sequence[OrtDevice],
+    ) -> None:
+        """The results are appended to an empty `fetches`, and else written into its tensors."""
+        if len(feed_names) != len(feeds) or len(fetches) not in (0, len(fetch_names)):
+            raise InvalidArgument("There must be a name for each feed, and for each fetch that is given")
+        results = self.run_with_ort_values(fetch_names, dict(zip(feed_names, feeds)), run_options)
+        for given, result in zip(fetches, results):
+            if given.shape() != result.shape():
+                raise InvalidArgument(f"An output has the shape {result.shape()}, and its fetch {given.shape()}")
+            given.update_inplace(result)
+        fetches.extend(results[len(fetches) :])
 
     def run_async(
         self,
@@ -85,7 +110,7 @@ class Session:
         run_options: RunOptions | None = None,
     ) -> None:
         """Return at once. Another thread then calls `callback(outputs, user_data, error)`, with "" for no error."""
-        names, feed = copy(output_names), dict(input_feed)
+        names, feed = names_of(output_names), dict(input_feed)
         run_later(lambda: self.run(names, feed, run_options), callback, user_data)
 
     def io_binding(self) -> IOBinding:
@@ -125,6 +150,41 @@ class Session:
 
     def set_providers(self, providers: Providers = None, provider_options: ProviderOptions = None) -> None:
         warn_of_others(providers)
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [OrtMemoryInfo() for _ in self._signature.inputs]
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [OrtMemoryInfo() for _ in self._signature.outputs]
+
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
+        from jitort.runtime.session.hardware import get_ep_devices
+
+        return get_ep_devices() * len(self._signature.inputs)
+
+    def create_ortvalue_from_shape_and_type(
+        self, shape: Sequence[int], element_type: Any, device_type: str, device_id: int = 0, vendor_id: int = -1
+    ) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type)
+
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """The CPU provider has none."""
+
+    def get_tuning_results(self) -> list[dict[str, Any]]:
+        """The CPU provider is not tuned."""
+        return []
+
+    def set_tuning_results(self, results: Sequence[Mapping[str, Any]], *, error_on_invalid: bool = False) -> None:
+        if results and error_on_invalid:
+            raise RuntimeError("The CPU provider takes no tuning results")
+
+    def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
+        """The CPU provider captures no graphs."""
+
+    @property
+    def _sess(self) -> Session:
+        """Programs reach for onnxruntime's native object by this name."""
+        return self
 
     def disable_fallback(self) -> None:
         """With one provider there is nothing to fall back on."""

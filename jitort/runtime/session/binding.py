@@ -9,15 +9,13 @@ import numpy as np
 
 from jitort.ir.compiled.signature import Signature
 from jitort.ir.compiled.stage import Alias
-from jitort.ir.dtypes import STRING
 from jitort.ir.errors import Error, NeedsCopy
-from jitort.ir.packing import byte_count, is_packed
 from jitort.runtime.execution.executor import unshared
-from jitort.runtime.memory.addresses import address_of, bytes_at
+from jitort.runtime.memory.addresses import address_of
 from jitort.runtime.options import RunOptions
 from jitort.runtime.session.runner import Runner
-from jitort.runtime.values.devices import require_cpu
-from jitort.runtime.values.ort_value import OrtValue, PackedTensor, element_type_of, wrap_output
+from jitort.runtime.values.devices import OrtDevice, require_cpu
+from jitort.runtime.values.ort_value import OrtValue, OrtValueVector, PackedTensor, tensor_at, wrap_output
 
 
 class _Session(Protocol):
@@ -47,7 +45,7 @@ class IOBinding:
     ) -> None:
         """The caller keeps the memory at `buffer_ptr` alive for as long as it is bound."""
         require_cpu(device_type)
-        self.bind_ortvalue_input(name, _tensor_at(name, buffer_ptr, element_type, shape))
+        self.bind_ortvalue_input(name, tensor_at(name, buffer_ptr, element_type, shape))
 
     def bind_output(
         self,
@@ -66,7 +64,7 @@ class IOBinding:
         elif element_type is None or shape is None:
             raise ValueError("`element_type` and `shape` are to be provided if pre-allocated memory is provided")
         else:
-            self._outputs[name] = _tensor_at(name, buffer_ptr, element_type, shape)
+            self._outputs[name] = tensor_at(name, buffer_ptr, element_type, shape)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         _require_known("output", name, self._output_types)
@@ -80,6 +78,9 @@ class IOBinding:
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were bound."""
         return [value or OrtValue(None) for value in self._outputs.values()]
+
+    def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
+        return OrtValueVector(self.get_outputs())
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         return [unshared(value.value()) for value in self.get_outputs()]
@@ -95,6 +96,13 @@ class IOBinding:
 
     def synchronize_outputs(self) -> None:
         """On a CPU there is nothing to wait for."""
+
+    @property
+    def _iobinding(self) -> SessionIOBinding:
+        """Programs reach for onnxruntime's native object by this name."""
+        native = SessionIOBinding.__new__(SessionIOBinding)
+        native.__dict__ = self.__dict__
+        return native
 
     def _run(self, runner: Runner, options: RunOptions | None) -> None:
         if not self._outputs:
@@ -132,6 +140,23 @@ class IOBinding:
             return self._compute(runner, options, buffers)
 
 
+class SessionIOBinding(IOBinding):
+    """The form of onnxruntime's native class, in which one OrtDevice stands for a device's type and number."""
+
+    def bind_input(self, name: str, value_or_device: Any, *memory: Any) -> None:  # type: ignore[override]
+        if memory:
+            super().bind_input(name, value_or_device, 0, *memory)
+        else:
+            self.bind_cpu_input(name, value_or_device)
+
+    def bind_output(self, name: str, device: OrtDevice, *memory: Any) -> None:  # type: ignore[override]
+        require_cpu(device)
+        super().bind_output(name, "cpu", 0, *memory)
+
+    def get_outputs(self) -> OrtValueVector:
+        return OrtValueVector(super().get_outputs())
+
+
 def _holds_packed(value: OrtValue) -> bool:
     return isinstance(value._content, PackedTensor)
 
@@ -147,19 +172,6 @@ def _describe(value: Any) -> tuple[Any, ...]:
 def _require_known(role: str, name: str, known: Iterable[str]) -> None:
     if name not in known:
         raise RuntimeError(f"Cannot bind the {role} {name!r}: the model's {role}s are {sorted(known)}")
-
-
-def _tensor_at(name: str, address: int, element_type: Any, shape: Sequence[int]) -> OrtValue:
-    dtype = element_type_of(element_type)
-    if dtype is STRING or min(shape, default=0) < 0:
-        raise RuntimeError(f"{name!r} cannot be bound by address as a tensor({dtype}) of shape {list(shape)}")
-    size = byte_count(dtype, tuple(shape))
-    if size and not address:
-        raise RuntimeError(f"{name!r} cannot be bound to the address 0")
-    memory = bytes_at(address, size) if size else np.empty(0, np.uint8)
-    if is_packed(dtype):
-        return OrtValue(PackedTensor(memory, dtype, tuple(map(int, shape))))
-    return OrtValue(memory.view(dtype.numpy).reshape(shape))
 
 
 def _twins(buffers: dict[str, np.ndarray], inputs: dict[str, Any]) -> dict[str, str]:

@@ -10,11 +10,17 @@ from jitort.ir.errors import InvalidArgument
 from jitort.runtime.execution.pool import Pool
 from jitort.runtime.memory.allocators import Allocator, Arenas, OrtArenaCfg
 from jitort.runtime.options import SessionOptions
+from jitort.runtime.session.providers import CPU
 from jitort.runtime.system.locks import Lock
 from jitort.runtime.system.processor import default_threads
 from jitort.runtime.values.devices import OrtAllocatorType, OrtMemoryInfo, require_cpu
 
 _AFFINITIES = "session.intra_op_thread_affinities"
+_NO_SPINNING = {
+    "session.intra_op.allow_spinning": "0",
+    "session.intra_op.spin_duration_us": "0",
+    "session.force_spinning_stop": "1",
+}
 
 
 class _Shared:
@@ -40,6 +46,14 @@ def create_and_register_allocator(mem_info: OrtMemoryInfo, arena_cfg: OrtArenaCf
     """Set up the memory for later sessions whose config entry `session.use_env_allocators` is 1."""
     require_cpu(mem_info.name)
     _register(Arenas(copy(arena_cfg), keep=mem_info.allocator_type == OrtAllocatorType.ORT_ARENA_ALLOCATOR))
+
+
+def create_and_register_allocator_v2(
+    provider_type: str, mem_info: OrtMemoryInfo, provider_options: object, arena_cfg: OrtArenaCfg | None
+) -> None:
+    if provider_type != CPU:
+        raise RuntimeError(f"jitort has allocators only for {CPU!r}, and {provider_type!r} was asked for")
+    create_and_register_allocator(mem_info, arena_cfg)
 
 
 def register_allocator(allocator: Allocator, arena_cfg: OrtArenaCfg | None = None) -> None:
@@ -71,7 +85,7 @@ def pool_for(options: SessionOptions) -> Pool:
         return Pool(
             threads := _threads(options.intra_op_num_threads),
             affinities=_affinities(options._config.get(_AFFINITIES, ""), threads),
-            spinning=options._config.get("session.intra_op.allow_spinning") != "0",
+            spinning=not any(options._config.get(key) == value for key, value in _NO_SPINNING.items()),
             denormal_as_zero=options._config.get("session.set_denormal_as_zero") == "1",
         )
     with _lock:

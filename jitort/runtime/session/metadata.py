@@ -22,7 +22,7 @@ class NodeArg:
     @property
     def type(self) -> str:
         """Such as `tensor(float)` or `seq(tensor(int64))`."""
-        return self._info.type
+        return f"sparse_{self._info.type}" if self._info.is_sparse else self._info.type
 
     @property
     def shape(self) -> list[Dimension]:

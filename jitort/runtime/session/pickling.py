@@ -45,7 +45,9 @@ def unpack(state: dict[str, Any]) -> Unpacked:
     """The source is the same file if the receiver has it, and else the bytes."""
     path, model = state.get("path"), state.get("model", b"")
     if "format" not in state:  # jitort 0.1.0 pickled the options' own classes, and knew no digests.
-        options, digests = state["options"], {}
+        options, digests = SessionOptions(), {}
+        for field in fields(options):
+            setattr(options, field.name, getattr(state["options"], field.name, getattr(options, field.name)))
         data_folder = None if path is None else os.path.dirname(path)
     elif state["format"] == _FORMAT:
         options, digests, data_folder = _unpack_options(state["options"]), state["data_digests"], state["data_folder"]
@@ -62,7 +64,8 @@ def _pack_options(options: SessionOptions) -> dict[str, Any]:
     del values["optimized_model_filepath"]  # It has been written already.
     return {
         "values": {name: int(value) if isinstance(value, IntEnum) else value for name, value in values.items()},
-        "config": dict(options._config),
+        "config": {key: value for key, value in options._config.items() if key != "ep.context_enable"},  # Likewise.
+        "files": dict(options._files),
         "sizes_by_name": dict(options._sizes_by_name),
         "sizes_by_denotation": dict(options._sizes_by_denotation),
         "initializers": dict(options._initializers),
@@ -77,6 +80,7 @@ def _unpack_options(packed: dict[str, Any]) -> SessionOptions:
     options._config |= packed["config"]
     options._sizes_by_name |= packed["sizes_by_name"]
     options._sizes_by_denotation |= packed["sizes_by_denotation"]
+    options._files |= packed.get("files", {})
     options._initializers |= packed["initializers"]
     for each in packed["operators"]:
         domain, _, name = each["operator"].rpartition(".")

@@ -14,6 +14,7 @@ from jitort.runtime.execution.executor import Executor, unshared
 from jitort.runtime.execution.hosting import Invocation, NeedsFewerOutputs
 from jitort.runtime.system.float_mode import DefaultFloatMode
 from jitort.runtime.values.feeds import admit, check_shape
+from jitort.runtime.values.sparse import SparseTensor
 
 
 class Request:
@@ -30,6 +31,8 @@ class Request:
         buffers = {alias.buffer for alias in aliases}
         self.entry = first_entry(signature, [name for name in fed if name not in buffers], asked)
         self._asked, self._program = tuple(asked) or tuple(info.name for info in signature.outputs), program
+        self.overrides_defaults = len(self.entry.available) > len(signature.inputs)
+        self._outputs = signature.outputs
         taken, given = {info.name for info in self.entry.available}, set(self._asked)
         overwritten = {alias.output for alias in aliases if alias.axis is None and alias.input in given}
         aliases = tuple(
@@ -73,6 +76,15 @@ class Request:
     def _invocation(self, entry: Entry) -> Invocation:
         numbers = {name: number for number, name in enumerate(entry.wanted)}
         return Invocation(self._program.dispatcher(entry), [numbers[name] for name in self._asked], unshared)
+
+
+class SparseRequest(Request):
+    """For a model that declares sparse outputs."""
+
+    def run(self, executor: Executor, feed: Values) -> list[Any]:
+        sparse = {info.name for info in self._outputs if info.is_sparse}
+        results = zip(self._asked, super().run(executor, feed))
+        return [SparseTensor.from_dense(result) if name in sparse else result for name, result in results]
 
 
 def only(entry: Entry, outputs: Collection[str]) -> Entry:

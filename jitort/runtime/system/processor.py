@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from jitort.ir.errors import Fail, InvalidArgument
 from jitort.ir.target import TARGETS, Target
@@ -60,17 +61,36 @@ def _quotas(root: Path) -> Iterator[int]:
         _, controllers, path = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
             continue
-        group = Path(path.lstrip("/"))
-        for level in (group, *group.parents):
-            folder = root / "sys/fs/cgroup" / controllers / level
-            words = " ".join(_read(folder / name) for name in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"))
-            match words.split():
-                case [quota, period] if quota.isdigit():
-                    yield math.ceil(int(quota) / int(period))
+        for top, mount in _mounts(root, controllers):
+            is_below = PurePosixPath(path).is_relative_to(top)
+            group = PurePosixPath(path).relative_to(top) if is_below else PurePosixPath()
+            for level in (group, *group.parents):
+                folder = root / mount.lstrip("/") / level
+                words = " ".join(_read(folder / name) for name in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"))
+                match words.split():
+                    case [quota, period] if quota.isdigit() and period.isdigit() and int(period):
+                        yield math.ceil(int(quota) / int(period))
+
+
+def _mounts(root: Path, controllers: str) -> list[tuple[str, str]]:
+    """Each mount of the controllers' hierarchy: the group at its top, and its folder. Version 2 names none."""
+    found = []
+    for line in _read(root / "proc/self/mountinfo").splitlines():
+        mount, _, system = line.partition(" - ")
+        kind, options = system.partition(" ")[0], system.rpartition(" ")[2].split(",")
+        if (kind == "cgroup" and "cpu" in options) if controllers else kind == "cgroup2":
+            top, folder = map(_unescaped, mount.split(" ")[3:5])
+            found.append((top, folder))
+    usual = {controllers, "cpu", "cpu,cpuacct", "cpuacct,cpu"} if controllers else {""}
+    return found or [("/", f"sys/fs/cgroup/{name}") for name in usual]
+
+
+def _unescaped(path: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), path)
 
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text()
+        return os.fsdecode(path.read_bytes())
     except OSError:
         return ""

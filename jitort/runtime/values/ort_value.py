@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,8 @@ import numpy as np
 from jitort.ir import dtypes
 from jitort.ir.dtypes import STRING, DType
 from jitort.ir.packing import byte_count, is_packed, pack, unpack
-from jitort.runtime.memory.addresses import address_of
-from jitort.runtime.values.devices import OrtMemoryInfo, require_cpu
+from jitort.runtime.memory.addresses import address_of, bytes_at
+from jitort.runtime.values.devices import OrtDevice, OrtMemoryInfo, require_cpu
 from jitort.runtime.values.sparse import SparseTensor
 
 
@@ -87,7 +87,10 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> OrtValue:
-        return cls(np.from_dlpack(data))
+        """From a capsule, or from an object that has `__dlpack__`."""
+        from jitort.runtime.values.dlpack import from_dlpack
+
+        return cls(from_dlpack(data))
 
     @classmethod
     def ort_value_from_sparse_tensor(cls, sparse_tensor: SparseTensor) -> OrtValue:
@@ -166,13 +169,25 @@ class OrtValue:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._tensor().__dlpack__(**options)
+        from jitort.runtime.values.dlpack import to_dlpack
+
+        return to_dlpack(self._tensor(), **options)
+
+    def to_dlpack(self) -> Any:
+        return self.__dlpack__()
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._tensor().__dlpack_device__()
 
     def __repr__(self) -> str:
         return f"OrtValue({self.data_type()}{self.shape() if self.is_tensor() else ''})"
+
+    def _get_c_value(self) -> OrtValue:
+        """Programs reach for onnxruntime's native object by this name, and by the next."""
+        return self
+
+    _ortvalue = property(_get_c_value)
+    ortvalue_from_shape_and_onnx_type = ortvalue_from_shape_and_type
 
     def _tensor(self) -> np.ndarray:
         storage = self._storage()
@@ -182,6 +197,60 @@ class OrtValue:
         if not self.is_tensor():
             raise RuntimeError(f"This OrtValue is a {self.data_type()}, and not a tensor")
         return self._content
+
+
+class OrtValueVector(list[OrtValue]):
+    def push_back(self, value: Any) -> None:
+        """An OrtValue, or a DLPack capsule."""
+        self.append(value if isinstance(value, OrtValue) else OrtValue.from_dlpack(value))
+
+    def push_back_batch(
+        self,
+        owners: Sequence[object],
+        addresses: Sequence[int],
+        element_types: Sequence[Any],
+        shapes: Sequence[Sequence[int]],
+        devices: Sequence[OrtDevice],
+    ) -> None:
+        """The caller keeps the memory at these addresses alive."""
+        for address, element_type, shape, device in zip(addresses, element_types, shapes, devices, strict=True):
+            require_cpu(device)
+            self.append(tensor_at(f"value {len(self)}", address, element_type, shape))
+
+    def element_type_at(self, index: int) -> int:
+        return self[index].element_type()
+
+    def dlpack_at(self, index: int) -> Any:
+        return self[index].to_dlpack()
+
+    def to_dlpacks(self, to_tensor: Callable[[Any], Any] | None) -> list[Any]:
+        return [to_tensor(value.to_dlpack()) if to_tensor else value.to_dlpack() for value in self]
+
+    def reserve(self, count: int) -> None:
+        """A list manages its own room."""
+
+    def shrink_to_fit(self) -> None:
+        """A list manages its own room."""
+
+
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: None = None) -> None:
+    if len(src) != len(dst):
+        raise RuntimeError(f"There are {len(src)} sources for {len(dst)} destinations")
+    for source, destination in zip(src, dst):
+        destination.update_inplace(source)
+
+
+def tensor_at(name: str, address: int, element_type: Any, shape: Sequence[int]) -> OrtValue:
+    dtype = element_type_of(element_type)
+    if dtype is STRING or min(shape, default=0) < 0:
+        raise RuntimeError(f"{name!r} cannot be bound by address as a tensor({dtype}) of shape {list(shape)}")
+    size = byte_count(dtype, tuple(shape))
+    if size and not address:
+        raise RuntimeError(f"{name!r} cannot be bound to the address 0")
+    memory = bytes_at(address, size) if size else np.empty(0, np.uint8)
+    if is_packed(dtype):
+        return OrtValue(PackedTensor(memory, dtype, tuple(map(int, shape))))
+    return OrtValue(memory.view(dtype.numpy).reshape(shape))
 
 
 def wrap_output(content: Any, declared: str) -> OrtValue:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from enum import IntEnum
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -41,7 +42,14 @@ class _CsrView:
 class SparseTensor:
     """Made by one of its static methods, which copy nothing."""
 
-    def __init__(self, format: OrtSparseFormat, shape: Sequence[int], values: np.ndarray, *indices: np.ndarray) -> None:
+    def __init__(self, *parts: Any) -> None:
+        """From a format, a shape, values and indices. As in onnxruntime, it also wraps what `run` has given."""
+        if isinstance(parts[0], SparseTensor):
+            vars(self).update(vars(parts[0]))
+        else:
+            self._hold(*parts)
+
+    def _hold(self, format: OrtSparseFormat, shape: Sequence[int], values: np.ndarray, *indices: np.ndarray) -> None:
         values = values.astype(object) if values.dtype.kind == "U" else values
         self._format, self._shape, self._values = format, tuple(map(int, shape)), values
         self._indices = [np.asarray(part) for part in indices]
@@ -74,6 +82,15 @@ class SparseTensor:
         """The values are [blocks, height, width], and the indices [2, blocks]: rows and columns, counted in blocks."""
         return SparseTensor(OrtSparseFormat.ORT_SPARSE_BLOCK_SPARSE, dense_shape, values, indices)
 
+    @staticmethod
+    def from_dense(dense: np.ndarray) -> SparseTensor:
+        """In COO form, with flat positions."""
+        positions = np.flatnonzero(dense != ("" if dense.dtype == object else 0)).astype(np.int64)
+        return SparseTensor.sparse_coo_from_numpy(dense.shape, dense.reshape(-1)[positions], positions)
+
+    def to_cuda(self, ort_device: OrtDevice) -> NoReturn:
+        raise RuntimeError("jitort has memory only on the device 'cpu'")
+
     def values(self) -> np.ndarray:
         return self._values
 
@@ -97,6 +114,9 @@ class SparseTensor:
 
     def as_blocksparse_view(self) -> _IndexView:
         return _IndexView(*self._indices_of(OrtSparseFormat.ORT_SPARSE_BLOCK_SPARSE))
+
+    # What onnxruntime's `run` gives has these names.
+    get_coo_data, get_csrc_data, get_blocksparse_data = as_coo_view, as_csrc_view, as_blocksparse_view
 
     def to_dense(self) -> np.ndarray:
         dense = np.full(self._shape, "" if self._values.dtype == object else 0, self._values.dtype)

@@ -62,6 +62,31 @@ def test_an_unusable_cpu_is_an_error(monkeypatch, name, cause):
             },
             1,
         ),
+        *[
+            (
+                {
+                    "proc/self/cgroup": f"3:cpuset:/\n2:{controllers}:{group}\n0::/",
+                    "proc/self/mountinfo": mount and f"30 20 0:26 {mount} rw shared:9 - cgroup cgroup rw,{controllers}",
+                    f"{folder}/cpu.cfs_quota_us": "200000",
+                    f"{folder}/cpu.cfs_period_us": "100000",
+                },
+                2,
+            )
+            for controllers, group, mount, folder in [
+                ("cpuacct,cpu", "/a", "", "sys/fs/cgroup/cpu,cpuacct"),
+                ("cpu,cpuacct", "/a", "", "sys/fs/cgroup/cpu/a"),
+                ("cpuacct,cpu", "/pod/a", "/pod /sys/fs/cgroup/cpu,cpuacct", "sys/fs/cgroup/cpu,cpuacct/a"),
+                ("cpu", "/", "/pod /my\\040groups", "my groups"),
+            ]
+        ],
+        (
+            {
+                "proc/self/cgroup": "0::/a",
+                "proc/self/mountinfo": "1 0 8:1 / / rw - ext4 /dev/a rw\n2 1 0:2 / /groups rw - cgroup2 none rw",
+                "groups/a/cpu.max": "400000 100000",
+            },
+            4,
+        ),
         ({f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 4},{n % 4 + 4}" for n in range(8)}, 4),
     ],
 )

@@ -1,0 +1,1 @@
+from jitort.backend import *  # noqa: F403

@@ -1,0 +1,3 @@
+from jitort.backend import _PreparedModel
+
+OnnxRuntimeBackendRep = _PreparedModel
