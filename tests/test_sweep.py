@@ -83,7 +83,8 @@ def test_dilated_columns_follow_the_standard():
     assert_same(session(proto).run(None, feeds), ReferenceEvaluator(proto).run(None, feeds))
 
 
-def test_a_one_sided_inverse_ignores_further_bins():
-    x = rand(1, 9, 2)
+@pytest.mark.parametrize("bins", [2, 9])
+def test_a_one_sided_inverse_cuts_or_pads_its_bins(bins):
+    x = rand(1, bins, 2)
     (y,) = run("y = DFT<inverse=1, onesided=1>(x, n)", dict(x=x), n=i64(6))
     assert_same(y[..., 0], np.fft.irfft(x[..., 0] + 1j * x[..., 1], 6).astype(np.float32))

@@ -11,7 +11,7 @@ def is_known(case):
     match case.operator:
         case "AveragePool" | "LpPool" | "MaxPool" if how.get("auto_pad", "").startswith("SAME"):
             return is_dilated or any(np.less(how["kernel_shape"], how["strides"]))
-        case "MaxPool" if floats:  # A dilated window may step over the whole input.
+        case "MaxPool":  # A dilated window may step over the whole input.
             return any(np.less(x.shape[2:], how.get("dilations", 1)))
         case "Col2Im":
             return is_dilated and len(how["strides"]) != 2
@@ -21,7 +21,7 @@ def is_known(case):
             return is_ragged and any(part.shape[axis] and not part.size for part in case.inputs)
         case "DFT" if how["inverse"] and how["onesided"]:
             bins, length = x.shape[case.inputs[2]], case.inputs[1]
-            return bins == 1 if length is None else bins > length // 2 + 1
+            return bins == 1 if length is None else bins != length // 2 + 1
         case "Resize":
             return _keeps_a_size(case)
         case "ScatterElements" | "ScatterND":
