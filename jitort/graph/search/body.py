@@ -83,7 +83,8 @@ class _Search:
         before = start.renamed(more, carried)
         caches = before.caches
         if self.request.has_beams:  # Just before the decoder appends to a cache, so that one copy does both.
-            caches = [body.one("Gather", cache, before.state[1], axis=self.decoder.beam_axis) for cache in caches]
+            parents, axis = before.state[1], self.decoder.beam_axis
+            caches = [body.one(".SearchReordered", cache, parents, axis=axis) for cache in caches]
         logits, *caches = self.decoder.run(body, before.feeds, caches)
         after, scores = self._step(body, before, logits, caches)
         stacked = [body.one("Cast", scores, to=TensorProto.FLOAT)] if "scores" in self.request.used else []

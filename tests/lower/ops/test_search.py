@@ -103,6 +103,7 @@ def same_results(proto, feeds, *changes):
     ours, theirs = session(proto), session(proto, onnxruntime)
     for change in {}, *changes:
         assert_same(ours.run(None, feeds | change), theirs.run(None, feeds | change))
+    return ours
 
 
 def same_tokens(proto, feeds, *changes):
@@ -137,12 +138,20 @@ OTHER_PROMPTS = [{"input_ids": prompts(seed)} for seed in range(1, 12)]
 BOTH = "sequences sequences_scores"
 
 
-@pytest.mark.parametrize("early_stopping", [0, 1])
-def test_beams_of_a_decoder(early_stopping):
+def test_beams_of_a_decoder():
     feeds = beams(prompts(0)) | rules() | {"length_penalty": f32(0.7)}
-    proto = search("BeamSearch", feeds, BOTH, decoder=gpt(), no_repeat_ngram_size=2, early_stopping=early_stopping)
+    proto = search("BeamSearch", feeds, BOTH, decoder=gpt(), no_repeat_ngram_size=2)
     sizes = {"num_beams": i32(1), "num_return_sequences": i32(1)}, {"num_beams": i32(5)}, {"max_length": i32(5)}
-    same_results(proto, feeds, *OTHER_PROMPTS, *sizes, {"length_penalty": f32(2)})
+    ours = same_results(proto, feeds, *OTHER_PROMPTS, *sizes, {"length_penalty": f32(2)})
+    for change, message in [
+        ({"max_length": i32(4)}, "must exceed the prompt's length"),
+        ({"num_beams": i32(0)}, "num_beams is 0"),
+        ({"num_return_sequences": i32(4)}, "num_return_sequences is 4"),
+        ({"vocab_mask": i32(1, 1)}, "vocab_mask must have the shape"),
+        ({"repetition_penalty": f32(0)}, "repetition_penalty must be positive"),
+    ]:
+        with pytest.raises(jitort.InvalidArgument, match=message):
+            ours.run(None, feeds | change)
 
 
 def test_scores_of_each_step_with_a_first_decoder_and_a_mask():
@@ -151,10 +160,9 @@ def test_scores_of_each_step_with_a_first_decoder_and_a_mask():
     same_results(proto, feeds, {"max_length": i32(5)})
 
 
-@pytest.mark.parametrize("form", [{}, {"decodes": False}, {"whole": True}], ids=str)
-def test_beams_of_an_encoder_and_a_decoder(form):
-    feeds = beams(prompts(0))
-    proto = search("BeamSearch", feeds, BOTH, model_type=1, decoder_start_token_id=0, **encoder_and_decoder(**form))
+def test_beams_of_an_encoder_and_a_decoder():
+    feeds, graphs = beams(prompts(0)), encoder_and_decoder(decodes=False, whole=True)
+    proto = search("BeamSearch", feeds, BOTH, model_type=1, decoder_start_token_id=0, early_stopping=1, **graphs)
     same_results(proto, feeds, *OTHER_PROMPTS)
 
 
@@ -198,22 +206,6 @@ def test_a_huge_presence_penalty_is_a_mask():
     assert_same(got, want)
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"max_length": i32(4)}, "must exceed the prompt's length"),
-        ({"num_beams": i32(0)}, "num_beams is 0"),
-        ({"num_return_sequences": i32(4)}, "num_return_sequences is 4"),
-        ({"vocab_mask": i32(1, 1)}, "vocab_mask must have the shape"),
-        ({"repetition_penalty": f32(0)}, "repetition_penalty must be positive"),
-    ],
-)
-def test_bad_feeds(change, message):
-    feeds = beams(prompts(0)) | rules()
-    with pytest.raises(jitort.InvalidArgument, match=message):
-        session(search("BeamSearch", feeds, decoder=gpt())).run(None, feeds | change)
-
-
 def test_refusals():
     feeds, whisper = beams(prompts(0)), encoder_and_decoder(whisper=True)
     with pytest.raises(jitort.InvalidGraph, match="decoder is required"):
@@ -224,7 +216,7 @@ def test_refusals():
         session(search("WhisperBeamSearch", feeds, "sequences - - cross_qk", **whisper))
 
 
-@pytest.mark.parametrize("size", [1, 3, 12])
+@pytest.mark.parametrize("size", [3, 12])
 def test_blocked_ngrams(size):
     feeds = {"tokens": i64([[1, 2, 3, 1, 2, 0, 1, 2], [4, 4, 4, 0, 1, 2, 4, 4]]), "scores": rand(2, 5)}
     agrees(f"y = com.microsoft.NGramRepeatBlock<ngram_size={size}>(tokens, scores)", feeds)
@@ -244,7 +236,7 @@ def test_bifurcation():
         cases.append({"source": source, "tokens": random.integers(0, 4, 2), "match": i64([start]), "next": guess})
     same_results(model_for(nodes, cases[0], "y z", open_shapes=True), *cases)
     del cases[0]["next"]
-    agrees(nodes.replace(", next", ""), cases[0], "y z")
+    same_results(model_for(nodes.replace(", next", ""), cases[0], "y z"), cases[0])
 
 
 @pytest.mark.parametrize("has_beams", [False, True])

@@ -7,7 +7,7 @@ import math
 from jitort.ir.dtypes import BOOL, FLOAT32, INT32, INT64
 from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Expr, as_expr, as_index, exp, log, maximum, when, where
-from jitort.ir.guards import require
+from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Shape, Size
 from jitort.lower.ops.operands import scalar
 from jitort.lower.ops.search.feeds import goes_on
@@ -83,6 +83,14 @@ def step(
     now_done = (done | is_settled).as_type(BOOL)
     state = [sequences, parents.reshape(batch * beams), following(best, 0), finished, finished_scores, now_done]
     return [goes_on(now_done, sequences, max_length), *state, scores]
+
+
+@lowering(".SearchReordered")
+def reordered(cache: Tensor, parents: Tensor, *, axis: int) -> Tensor:
+    """Unlike a Gather it checks no index, so it is a view, which is not stored however many read it."""
+    message = "a cache of the shape {} does not have {} rows", cache.shape, parents.size
+    require_equal(cache.around(axis)[1], parents.size, *message, error=InvalidArgument)
+    return compute(cache.shape, lambda *i: cache[*i[:axis], as_index(parents[i[axis]]), *i[axis + 1 :]])
 
 
 @lowering(".SearchBeamsEnd")
