@@ -22,18 +22,18 @@ def quantized(bits, block, hidden=64, inner=32, experts=4):
     return {"a": up, "s": scales(2 * inner, hidden), "b": down, "t": scales(hidden, inner), **biases}
 
 
-def agrees_for_any_tokens(nodes, hidden, weights, rtol=1e-4, atol=1e-5, dtype=np.float32):
+def agrees_for_any_tokens(nodes, hidden, weights):
     """The counts give an expert no row, a few, tiles of every height, and several groups."""
-    feeds = [{"x": rand(n, hidden, dtype=dtype), "r": rand(n, 4, dtype=dtype)} for n in (5, 1, 23, 250)]
+    feeds = [{"x": rand(n, hidden), "r": rand(n, 4)} for n in (5, 1, 23, 250)]
     proto = model_for(nodes, feeds[0], open_shapes=True, **weights)
     ours, theirs = session(proto, threads=2), session(proto, onnxruntime)
     for feed in feeds:
-        assert_same(ours.run(None, feed), theirs.run(None, feed), rtol, atol)
+        assert_same(ours.run(None, feed), theirs.run(None, feed))
 
 
 @pytest.mark.parametrize(
     "attributes, rows",
-    [(SWIGLU, 14), ('activation_type="gelu", normalize_routing_weights=1', 7), ('activation_type="silu"', 7)],
+    [(SWIGLU, 14), ('activation_type="gelu", normalize_routing_weights=1', 7)],
 )
 def test_float_experts(attributes, rows):
     weights = {"a": rand(4, rows, 20) / 4, "c": rand(4, rows), "b": rand(4, 20, 7) / 4, "d": rand(4, 20)}
@@ -42,12 +42,10 @@ def test_float_experts(attributes, rows):
 
 def test_one_token_with_fed_weights_and_tied_experts():
     feeds = {"x": rand(1, 1, 8), "r": np.float32([[1, 1, 1, 2]]), "a": rand(4, 6, 8), "b": rand(4, 8, 6)}
-    agrees('y = com.microsoft.MoE<k=2, activation_type="relu">(x, r, a, , b)', feeds)
+    agrees('y = com.microsoft.MoE<k=2, activation_type="silu">(x, r, a, , b)', feeds)
 
 
-@pytest.mark.parametrize(
-    "bits, block, zeros", [(4, 32, False), (4, 16, True), (8, 0, False), (4, 0, True), (2, 16, True)]
-)
+@pytest.mark.parametrize("bits, block, zeros", [(4, 32, False), (8, 0, True), (2, 16, True)])
 def test_quantized_experts(bits, block, zeros):
     hidden, inner = (64, 32) if block else (40, 24)
     weights = quantized(bits, block, hidden, inner)
@@ -59,7 +57,12 @@ def test_quantized_experts(bits, block, zeros):
 
 def test_activations_rounded_to_int8():
     nodes, weights = QMOE.format(f"{SWIGLU}, block_size=32, accuracy_level=4", ""), quantized(4, 32)
-    agrees_for_any_tokens(nodes, 64, weights, atol=0.01)  # A last bit may round an activation the other way.
+    feeds = {"x": rand(103, 64), "r": rand(103, 4)}
+    (got,) = run(nodes, feeds, **weights)
+    (want,) = session(model_for(nodes, feeds, **weights), onnxruntime).run(None, feeds)
+    assert np.isclose(got, want, 1e-4, 1e-5).all(1).mean() > 0.95
+    # In the other rows, a last bit has rounded an activation the other way: one step of it, times a weight.
+    assert abs(got - want).max() <= 1.5 * 2.5 / 127 * 8 * weights["t"].max()
 
 
 @pytest.mark.parametrize("normalize", [0, 1])

@@ -12,8 +12,10 @@ def ms(call, outputs="y"):
     return f"{', '.join(outputs.split())} = com.microsoft.{call}"
 
 
-def same(call, feeds, outputs="y", **more):
-    agrees(ms(call, outputs), feeds, outputs, **more)
+def same(call, feeds, outputs="y", rtol=1e-4, atol=1e-5, **weights):
+    """Compares with onnxruntime, with open shapes."""
+    proto = model_for(ms(call, outputs), feeds, outputs, open_shapes=True, **weights)
+    assert_same(session(proto).run(None, feeds), session(proto, onnxruntime).run(None, feeds), rtol, atol)
 
 
 @pytest.mark.parametrize("queries, keys, values, rates", [(4, 2, 2, 2), (2, 2, 4, 16)])
@@ -79,7 +81,8 @@ def test_gates(call, shapes, outputs):
 def test_router_breaks_ties_and_gives_all_scores():
     feeds = {"a": np.zeros((1, 12), np.float32), "b": np.zeros(12, np.float32)}
     same("MoEGroupRouter<top_k=3, n_group=4, topk_group=2>(a, b)", feeds)
-    agrees('"", y, z = com.microsoft.MoEGroupRouter<top_k=3>(a, b)', {"a": rand(2, 12), "b": rand(12)}, "y z")
+    feeds = {"a": rand(2, 256), "b": rand(12)}
+    agrees('"", y, z = com.microsoft.MoEGroupRouter<top_k=3>(a, b, w)', feeds, "y z", w=rand(12, 256) / 16)
 
 
 def test_products_are_rounded_to_float16():
@@ -127,6 +130,18 @@ def test_ngram_hashes(rest, dtype):
     same(call, feeds, "y s t u", **weights)
 
 
+def in_place(opened, feeds, engine=onnxruntime):
+    """The outputs, with the caches k and v written over pk and pv."""
+    binding, values = opened.io_binding(), {name: engine.OrtValue.ortvalue_from_numpy(x) for name, x in feeds.items()}
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    binding.bind_output("y")
+    for name in "kv":
+        binding.bind_ortvalue_output(name, values["p" + name])
+    opened.run_with_iobinding(binding)
+    return binding.copy_outputs_to_cpu()
+
+
 def test_sparse_attention():
     layout = {
         "r": np.int32([[0, 1, 3, 5], [0, 1, 2, 4]]),
@@ -141,14 +156,23 @@ def test_sparse_attention():
         feeds = {"q": rand(2, length, 128), "t": np.int32([total]), "n": np.int32([total, total]), **caches}
         got = run(nodes, feeds, "y k v", **layout)
         theirs = session(model_for(nodes, feeds, "y k v", **layout), onnxruntime)
-        binding, values = (
-            theirs.io_binding(),
-            {n: onnxruntime.OrtValue.ortvalue_from_numpy(x) for n, x in feeds.items()},
-        )
-        for name, value in values.items():
-            binding.bind_ortvalue_input(name, value)
-        binding.bind_output("y")
-        for name in "kv":  # onnxruntime updates the caches only in place.
-            binding.bind_ortvalue_output(name, values["p" + name])
-        theirs.run_with_iobinding(binding)
-        assert_same(got, binding.copy_outputs_to_cpu())
+        assert_same(got, in_place(theirs, feeds))
+
+
+@pytest.mark.parametrize("capacity, steps", [(4, [3, 1, 1, 6, 1]), (6, [9, 1, 1, 1, 2, 1])])
+def test_a_sliding_cache(capacity, steps):
+    attributes = "num_heads=2, kv_num_heads=1, local_window_size=4, sliding_window_cache=1, do_rotary=1"
+    nodes = ms(f"GroupQueryAttention<{attributes}>(q, , , pk, pv, n, t, cos, sin)", "y k v")
+    ours = theirs = [np.zeros((1, 1, capacity, 16), np.float32)] * 2
+    example = {"q": rand(1, 1, 64), "n": np.int32([0]), "t": np.int32([1]), "pk": ours[0], "pv": ours[1]}
+    proto = model_for(nodes, example, "y k v", open_shapes=True, cos=rand(16, 8), sin=rand(16, 8))
+    engine, reference = session(proto), session(proto, onnxruntime)
+    for length, total in zip(steps, np.cumsum(steps)):
+        feeds = {"q": rand(1, length, 64), "n": np.int32([total - 1]), "t": np.int32([total])}
+        got, *ours = engine.run(None, feeds | {"pk": ours[0], "pv": ours[1]})
+        want, *theirs = in_place(reference, feeds | {"pk": theirs[0].copy(), "pv": theirs[1].copy()})
+        held = next(n for n in range(total, 0, 3 - capacity) if n <= capacity)  # The other rows are unspecified.
+        assert_same([got, *[x[:, :, :held] for x in ours]], [want, *[x[:, :, :held] for x in theirs]])
+    feeds = {"q": rand(1, 1, 64), "n": np.int32([total]), "t": np.int32([total + 1]), "pk": ours[0], "pv": ours[1]}
+    want = engine.run(None, feeds)
+    assert_same(in_place(engine, feeds, jitort), want)

@@ -9,7 +9,7 @@ from jitort.ir.dtypes import INT64
 from jitort.ir.errors import InvalidArgument, NeedsCopy
 from jitort.ir.expr import Expr, KernelError, Scalar, all_of, as_expr, as_index, check, maximum, minimum, when
 from jitort.ir.guards import equal, require
-from jitort.ir.sizes import Size, greatest
+from jitort.ir.sizes import Size, ceil_div, greatest, least
 from jitort.lower.ops.nn.attention_core import attend, hide, merge_heads, split_heads
 from jitort.lower.ops.nn.normalization import rms_normalization
 from jitort.lower.ops.nn.rotary import rotate, rows_at
@@ -60,8 +60,8 @@ def group_query_attention(
     kv_cache_bit_width: int = 0,
     site: Site,
 ) -> list[Tensor]:
-    if sliding_window_cache or {k_quant_type, v_quant_type} != {"NONE"}:
-        raise errors.NotImplemented("a quantised or sliding cache is not supported")
+    if {k_quant_type, v_quant_type} != {"NONE"}:
+        raise errors.NotImplemented("a quantised cache is not supported")
     require(local_window_size != 0, "a local_window_size of 0 leaves no key to look at", error=InvalidArgument)
     require(local_window_size < 0 or causal != 0, "a local window must be causal", error=InvalidArgument)
     require_together(past_key, past_value, "past_key and past_value")
@@ -73,14 +73,22 @@ def group_query_attention(
     is_borrowed = not equal(k.shape[2], length)  # A layer may use another's cache, and add nothing to it.
     require_shape(k, "the key", batch, kv_num_heads, 0 if is_borrowed else length, q.shape[3])
     require_shape(v, "the value", *k.shape)
-    starts = cached_counts(ends, query_lengths, length, cached - length * is_borrowed, total)
+    held = total if sliding_window_cache else cached - length * is_borrowed
+    starts = cached_counts(ends, query_lengths, length, held, total)
+    evicted = full((batch,), 0, INT64)
+    if sliding_window_cache:
+        if is_borrowed or bias is not None or qk_output:
+            raise errors.NotImplemented("a sliding cache is not supported without keys, or with a bias or qk_output")
+        for fits in local_window_size > 0, cached >= local_window_size:
+            require(fits, "a sliding cache must hold a whole local window", error=InvalidArgument)
+        evicted = _evicted(starts, cached, local_window_size)
     positions = compute((batch, length), lambda b, i: starts[b] + i)
 
     def in_window(b: Size, i: Size, key: Expr) -> Scalar:
         return local_window_size < 0 or key > positions[b, i] - local_window_size
 
     def visible(b: Size, i: Size, j: Size) -> Expr:
-        key = as_expr(j)
+        key = as_expr(j) + evicted[b] if sliding_window_cache else as_expr(j)
         return all_of(key < ends[b], not causal or key <= positions[b, i], in_window(b, i, key))
 
     if q_norm_weight is not None:
@@ -101,8 +109,14 @@ def group_query_attention(
     if head_sink is None and smooth_softmax == 1:
         head_sink = full((num_heads,), 0, q.dtype)
 
-    kept = ends if is_borrowed else starts
-    k, v = updated_cache(past_key, k, kept, total), updated_cache(past_value, v, kept, total)
+    if sliding_window_cache:  # The new tokens may look at keys that they are about to evict.
+        total = least(total, cached + length)
+        k, v = (_joined(past, new, starts - evicted, total) for past, new in ((past_key, k), (past_value, v)))
+        gone = _evicted(ends, cached, local_window_size)
+        presents = [_window(x, gone - evicted, ends - gone, cached) for x in (k, v)]
+    else:
+        kept = ends if is_borrowed else starts
+        presents = [k, v] = [updated_cache(past_key, k, kept, total), updated_cache(past_value, v, kept, total)]
     if bias is not None:
         require(
             bias.rank == 4 and bias.shape[3] >= total, "a bias of shape {} lacks some of {} keys", bias.shape, total
@@ -120,7 +134,7 @@ def group_query_attention(
     )
     # Padding on the right may lie more than a window beyond the last key.
     y = hide(steps.output, lambda b, i, _: in_window(b, i, ends[b] - 1), 0)
-    return [merge_heads(y), k, v, hide(steps.masked if qk_output == 1 else steps.weights, visible, 0)]
+    return [merge_heads(y), *presents, hide(steps.masked if qk_output == 1 else steps.weights, visible, 0)]
 
 
 def query_key_value(
@@ -149,14 +163,9 @@ def cached_counts(ends: Tensor, query_lengths: Tensor | None, length: Size, cach
 
 def updated_cache(past: Tensor | None, new: Tensor, starts: Tensor, total: Size) -> Tensor:
     """Each batch entry's cached tokens, then its new ones, then zeros."""
-    batch, heads, length, features = new.shape
-
-    def recent(b: Size, h: Size, t: Size, f: Size) -> Expr:
-        offset = as_expr(t) - starts[b]
-        return when(offset < length, new[b, h, as_index(offset), f], 0)
-
     if past is None:
-        return compute(valid_shape((batch, heads, total, features)), recent).stored()
+        return _joined(None, new, starts, total)
+    batch, heads, length, features = new.shape
     require_shape(past, "the cache", batch, heads, None, features)
     cached, in_place = past.shape[2], past.in_place if length != 0 else None
     if in_place and in_place.can_append(2) and equal(total, cached + length):
@@ -164,12 +173,38 @@ def updated_cache(past: Tensor | None, new: Tensor, starts: Tensor, total: Size)
         return in_place.append(compute(new.shape, lambda b, *i: check(starts[b].eq(cached), new[b, *i], ragged)), 2)
     if in_place and in_place.can_overwrite() and total <= cached:
         # A shorter entry gets zeros as far as attention reads: a weight of zero would not hide a NaN left there.
-        return in_place.overwrite(2, lambda b, _: starts[b], total, recent)
+        return in_place.overwrite(2, lambda b, _: starts[b], total, partial(_recent, new, starts))
+    return _joined(past, new, starts, greatest(total, cached))
+
+
+def _recent(new: Tensor, starts: Tensor, b: Size, h: Size, t: Size, f: Size) -> Expr:
+    offset = as_expr(t) - starts[b]
+    return when(offset < new.shape[2], new[b, h, as_index(offset), f], 0)
+
+
+def _joined(past: Tensor | None, new: Tensor, starts: Tensor, length: Size) -> Tensor:
+    batch, heads, _, features = new.shape
+    if past is not None:
+        require_shape(past, "the cache", batch, heads, None, features)
 
     def element(b: Size, h: Size, t: Size, f: Size) -> Expr:
-        return when(as_expr(t) < starts[b], past[b, h, t, f], recent(b, h, t, f))
+        recent = _recent(new, starts, b, h, t, f)
+        return recent if past is None else when(as_expr(t) < starts[b], past[b, h, t, f], recent)
 
-    return compute(valid_shape((batch, heads, greatest(total, cached), features)), element).stored()
+    return compute(valid_shape((batch, heads, length, features)), element).stored()
+
+
+def _evicted(counts: Tensor, capacity: Size, window: int) -> Tensor:
+    """How many of so many tokens a sliding cache has dropped. When it overflows, it keeps only one window."""
+    step = greatest(capacity - window + 1, 1)
+    return compute(counts.shape, lambda b: ceil_div(as_index(maximum(counts[b] - capacity, 0)), step) * step).stored()
+
+
+def _window(x: Tensor, firsts: Tensor, counts: Tensor, capacity: Size) -> Tensor:
+    def element(b: Size, h: Size, t: Size, f: Size) -> Expr:
+        return when(as_expr(t) < counts[b], x[b, h, as_index(firsts[b]) + t, f], 0)
+
+    return compute((*x.shape[:2], capacity, x.shape[3]), element)
 
 
 def _softmax_with_sink(sink: Tensor, scores: Tensor) -> Tensor:
