@@ -98,7 +98,8 @@ class Compiler:
         if settings.requirements:
             from jitort.graph.file.requirements import check_requirements
 
-            check_requirements(source if isinstance(source, ModelFiles) else ModelFiles(source), settings.requirements)
+            files = source if isinstance(source, ModelFiles) else ModelFiles(source)
+            check_requirements(files, settings.requirements, settings.required_sizes)
 
     def stage(self, entry: Entry, samples: Mapping[str, Sample], store: Store) -> Stage:
         progress = Progress()

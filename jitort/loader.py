@@ -183,7 +183,8 @@ def _settings(options: SessionOptions, target: str) -> Settings:
         custom=tuple(each.declaration for each in options._operators.values()),
         check_finite=options.check_finite,
         round_activations=options._config.get("mlas.qnbit.force_fp32") != "1",
-        requirements=requirements(options._config),
+        requirements=(required := requirements(options._config)),
+        required_sizes=tuple(sorted(options._sizes_by_name.items())) if required else (),
     )
 
 

@@ -29,3 +29,4 @@ class Settings(NamedTuple):
     check_finite: bool = False
     round_activations: bool = True  # to int8, where a MatMulNBits allows it
     requirements: tuple[tuple[str, str], ...] = ()  # config entries that the model must satisfy
+    required_sizes: tuple[tuple[str, int], ...] = ()  # the named dimensions with which it must do so

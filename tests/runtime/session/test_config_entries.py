@@ -34,6 +34,8 @@ def refusal(engine, source, entries, *providers):
     "graph",
     [
         "(float[4] x) => (float[5] y) { y = Neg(x) }",
+        "(float[4,4] x) => (float[5,4] y, float[4,4] p) { p = com.microsoft.FusedMatMul(x, x)  y = Neg(p) }",
+        "(float[2,3] x) => (float[3,2] y) { s = Shape(x)  y = Reshape(x, s) }",
         "(float[4] x) => (float[4,1] y) { y = Neg(x) }",
         "(float[4] x) => (float[5] y) { y = Neg(t)  t = com.microsoft.Gelu(x) }",
         "(float[4] x) => (float[?] y) <float[3] t> { t = Neg(x)  y = Abs(t) }",
@@ -52,6 +54,24 @@ def test_strict_shapes_pass_a_sound_model(engine):
     nodes = "p = com.microsoft.FusedMatMul(x, w)  q = Relu(p)  y = MatMul(q, w)"
     source = model(f"(float[n,300] x) => (float[5,300] y) {{ {nodes} }}", w=rand(300, 300)).SerializeToString()
     assert engine.InferenceSession(source, configured(engine, {STRICT: "1"})).get_outputs()[0].shape == [5, 300]
+
+
+@both
+def test_strict_shapes_with_open_sizes(engine):
+    source = model("(float[n] x) => (float[5] y, float[-1] z) { y = Neg(x)  z = Abs(y) }").SerializeToString()
+    options = configured(engine, {STRICT: "1"})
+    engine.InferenceSession(source, options)
+    options.add_free_dimension_override_by_name("n", 4)
+    with pytest.raises(Exception, match="ShapeInferenceError"):
+        engine.InferenceSession(source, options)
+
+
+@both
+def test_strict_shapes_pass_what_exporters_write(engine):
+    source = model("""(float[1,2] x) => (float[1,2] y) <float c> {
+        c = Constant<value_floats=[1.0]>()  s = ai.onnx.ml.Scaler<offset=[0.0], scale=[2.0]>(x)  y = Add(s, c) }""")
+    opened = engine.InferenceSession(source.SerializeToString(), configured(engine, {STRICT: "1"}))
+    assert opened.run(None, {"x": [[1, 2]]})[0].tolist() == [[3, 5]]
 
 
 @both
