@@ -60,14 +60,17 @@ def _infer_strictly(model: ModelProto, key: str, sizes: Mapping[str, int]) -> No
                     dimension.dim_value = sizes[dimension.dim_param]
                 elif dimension.dim_value < 0:
                     dimension.ClearField("dim_value")
-    _replace_nodes(model.graph, _inferable(model))
+    _replace_nodes(model.graph, _inferable(model, set()))
     try:
+        lenient = onnx.shape_inference.infer_shapes(model).graph  # Some of onnx's rules leave an output untyped.
+        untyped = {name for node in lenient.node for name in node.output if name} - _typed(lenient)
+        _replace_nodes(model.graph, _inferable(model, untyped))
         onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True)
     except onnx_errors() as error:
         raise Fail(f"{key} is set, and the model's shapes or types disagree: {str(error).strip()}") from None
 
 
-def _inferable(model: ModelProto) -> Iterator[NodeProto]:
+def _inferable(model: ModelProto, untyped: set[str]) -> Iterator[NodeProto]:
     """onnx reports nothing after a node that it lacks. So those go, with the readers of their undeclared results."""
     opsets, bodies = {opset.domain: opset.version for opset in model.opset_import}, _bodies(model)
 
@@ -80,13 +83,16 @@ def _inferable(model: ModelProto) -> Iterator[NodeProto]:
             return False
         return onnx.defs.get_schema(operator, opsets[domain], domain).has_type_and_shape_inference_function
 
-    graph, untyped = model.graph, set[str]()
-    declared = {value.name for value in (*graph.value_info, *graph.output) if type_text(value.type)}
-    for node in graph.node:
+    declared = _typed(model.graph)
+    for node in model.graph.node:
         if all(is_known(*_called(each)) and untyped.isdisjoint(each.input) for each in _within([node])):
             yield node
         else:
             untyped |= {*node.output} - declared - {""}
+
+
+def _typed(graph: GraphProto) -> set[str]:
+    return {value.name for value in (*graph.value_info, *graph.output) if type_text(value.type)}
 
 
 def _replace_nodes(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
