@@ -176,3 +176,16 @@ def test_a_sliding_cache(capacity, steps):
     feeds = {"q": rand(1, 1, 64), "n": np.int32([total]), "t": np.int32([total + 1]), "pk": ours[0], "pv": ours[1]}
     want = engine.run(None, feeds)
     assert_same(in_place(engine, feeds, jitort), want)
+
+
+@pytest.mark.parametrize(
+    "bits, mode, cached, length", [(8, "PER_CHANNEL", 0, 3), (8, "PER_TENSOR", 3, 1), (4, "PER_CHANNEL", 3, 2)]
+)
+def test_a_quantized_cache(bits, mode, cached, length):
+    caches = np.random.default_rng(0).integers(0, 256, (2, 1, 2, cached, 2 * bits), np.uint8)
+    pk, pv = caches.view(np.int8) if bits == 8 else caches
+    ks, vs = (1 + abs(rand(2, *((1, 2, 1, 16) if mode == "PER_CHANNEL" else (1,))))) / (1 << bits - 1)
+    feeds = {"q": rand(1, length, 128), "pk": pk, "pv": pv, "n": np.int32([cached + length - 1])}
+    attributes = f'num_heads=4, kv_num_heads=2, k_quant_type="{mode}", v_quant_type="{mode}", kv_cache_bit_width={bits}'
+    call = f"GroupQueryAttention<{attributes}>(q, , , pk, pv, n, t, , , , , , ks, vs)"
+    same(call, feeds | {"t": feeds["n"] + 1}, "y k v", ks=ks, vs=vs)

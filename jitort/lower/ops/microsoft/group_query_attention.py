@@ -10,6 +10,7 @@ from jitort.ir.errors import InvalidArgument, NeedsCopy
 from jitort.ir.expr import Expr, KernelError, Scalar, all_of, as_expr, as_index, check, maximum, minimum, when
 from jitort.ir.guards import equal, require
 from jitort.ir.sizes import Size, ceil_div, greatest, least
+from jitort.lower.ops.microsoft.language.quantized_cache import CacheFormat
 from jitort.lower.ops.nn.attention_core import attend, hide, merge_heads, split_heads
 from jitort.lower.ops.nn.normalization import rms_normalization
 from jitort.lower.ops.nn.rotary import rotate, rows_at
@@ -60,8 +61,6 @@ def group_query_attention(
     kv_cache_bit_width: int = 0,
     site: Site,
 ) -> list[Tensor]:
-    if {k_quant_type, v_quant_type} != {"NONE"}:
-        raise errors.NotImplemented("a quantised cache is not supported")
     require(local_window_size != 0, "a local_window_size of 0 leaves no key to look at", error=InvalidArgument)
     require(local_window_size < 0 or causal != 0, "a local window must be causal", error=InvalidArgument)
     require_together(past_key, past_value, "past_key and past_value")
@@ -109,6 +108,9 @@ def group_query_attention(
     if head_sink is None and smooth_softmax == 1:
         head_sink = full((num_heads,), 0, q.dtype)
 
+    keys = CacheFormat(k_quant_type, kv_cache_bit_width, k_scale, past_key, k)
+    values = CacheFormat(v_quant_type, kv_cache_bit_width, v_scale, past_value, v)
+    k, v = keys.encoded(k), values.encoded(v)
     if sliding_window_cache:  # The new tokens may look at keys that they are about to evict.
         total = least(total, cached + length)
         k, v = (_joined(past, new, starts - evicted, total) for past, new in ((past_key, k), (past_value, v)))
@@ -124,8 +126,8 @@ def group_query_attention(
     steps = attend(
         site.target,
         q,
-        k.slice(2, 0, total),
-        v.slice(2, 0, total),
+        keys.decoded(k.slice(2, 0, total)),
+        values.decoded(v.slice(2, 0, total)),
         scale=scale or None,
         softcap=softcap,
         biases=[] if bias is None else [bias.slice(3, 0, total)],
