@@ -12,12 +12,13 @@ from onnx import defs
 
 from jitort.graph.model import is_internal
 from jitort.graph.schemas import NEWEST_OPSETS
+from jitort.graph.search.request import SEARCHES
 from jitort.ir import dtypes
 from jitort.lower import ops, registry
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 _OLDEST_OPSET = 7
-_BUILT_IN = {"Constant", "If"}  # The reader and the stage handle these themselves.
+_BUILT_IN = {"Constant", "If", *SEARCHES}  # The reader and the stage handle these themselves.
 _BEFORE_THE_STANDARD = {"MeanVarianceNormalization", "ThresholdedRelu"}  # They began as experiments.
 _REPLACED = {  # by graph/sequences.py, where it can
     *("SequenceEmpty", "SequenceConstruct", "SequenceInsert", "SequenceErase", "SplitToSequence"),
@@ -55,7 +56,12 @@ These forms raise `jitort.NotImplemented`:
 |---|---|
 | com.microsoft's Attention, QAttention | `do_rotary`, `past_present_share_buffer`, a mask of rank 4 |
 | MultiHeadAttention | `past_sequence_length`, `cache_indirection` |
-| GroupQueryAttention | A quantised cache, `sliding_window_cache` |
+| GroupQueryAttention | `sliding_window_cache` without keys, or with a bias or `qk_output` |
+| GroupQueryAttention | A quantised cache that is neither int8 of 8 bits nor uint8 of 4 |
+| MoE, QMoE | `fc3`, `swiglu_limit_after_activation`, SwiGLU that is not interleaved |
+| QMoE | A `quant_type` other than `int`, `weights_prepacked` of 1 |
+| GatedAdd | `gate_weight` |
+| com.microsoft's LinearAttention and causal convolutions | Settings for GPUs only, such as `state_window` |
 | MatMulNBits | `weight_prepacked` |
 | MatMulBnb4 | `transB` of 0 |
 | MatMulFpQ4 | A `blk_quant_type` other than 0 and 1 |
@@ -77,16 +83,9 @@ REASONS = {
         "com.microsoft.nchwc",
         "AveragePool Conv GlobalAveragePool GlobalMaxPool MaxPool ReorderInput ReorderOutput Upsample",
     ),
-    "They run a whole search for text within one node, which has no lowering. Export the decoder alone": (
+    "It has no lowering. Export the table for DequantizePacked and Gather, or for GatherBlockQuantized": (
         "com.microsoft",
-        "BeamSearch BifurcationDetector GreedySearch NGramRepeatBlock Sampling WhisperBeamSearch",
-    ),
-    "These fused layers of particular language models have no lowering. Export the model with standard operators": (
-        "com.microsoft",
-        "BranchwiseRMSNorm CausalConvWithState DecoderMaskedMultiHeadAttention EngramGate GatedAdd GatedDeltaNet "
-        "GatedRMSNorm GatherPacked HyperConnectionPostMix HyperConnectionPreMix LinearAttention LinearAttentionGate "
-        "MoE MoEGroupRouter MRotaryEmbedding NGramHashMapping QMoE ScaledSiLU SparseAttention "
-        "VarlenCausalConvWithState VarlenNGramHashMapping",
+        "GatherPacked",
     ),
 }
 
@@ -95,7 +94,7 @@ def page() -> str:
     ops.register_all()
     schemas = _newest_schemas()
     rows = defaultdict(list)
-    for operator in sorted({*schemas, *filterfalse(is_internal, registry.LOWERINGS)}, key=str.lower):
+    for operator in sorted({*schemas, *SEARCHES, *filterfalse(is_internal, registry.LOWERINGS)}, key=str.lower):
         domain, _, name = operator.rpartition(".")
         ways = list(_ways(domain, name, operator))
         opsets, runs_as = ("<br>".join(column) for column in zip(*ways)) if ways else ("", "not supported")
@@ -136,14 +135,15 @@ def _onnxruntime() -> Any:
 
 
 def _newest_schemas() -> dict[str, Any]:
-    """All of the standard's, and onnxruntime's for the other operators that have a lowering."""
+    """All of the standard's, and onnxruntime's for the other operators that run here."""
 
     def by_operator(schemas: Sequence[Any]) -> dict[str, Any]:
         oldest_first = sorted(schemas, key=lambda schema: schema.since_version)
         return {_joined(schema.domain, schema.name): schema for schema in oldest_first}
 
     others = by_operator(_onnxruntime().get_all_operator_schema())
-    return {name: others[name] for name in registry.LOWERINGS if name in others} | by_operator(defs.get_all_schemas())
+    ours = {name: others[name] for name in (*registry.LOWERINGS, *SEARCHES) if name in others}
+    return ours | by_operator(defs.get_all_schemas())
 
 
 def _ways(domain: str, name: str, operator: str) -> Iterator[tuple[str, str]]:
