@@ -65,7 +65,6 @@ These forms raise `jitort.NotImplemented`:
 | MatMulNBits | `weight_prepacked` |
 | MatMulBnb4 | `transB` of 0 |
 | MatMulFpQ4 | A `blk_quant_type` other than 0 and 1 |
-| SparseToDenseMatMul | An input of the graph that is declared sparse. Declare it dense, and feed it a `SparseTensor` |
 | SVMRegressor | A `post_transform` other than `NONE` |
 """
 _MISSING_HEADING = """

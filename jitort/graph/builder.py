@@ -24,7 +24,7 @@ from jitort.graph.functions import (
     standard_function,
 )
 from jitort.graph.inference import Inference
-from jitort.graph.limits import MAX_FUNCTION_DEPTH, MAX_SUBGRAPH_DEPTH
+from jitort.graph.limits import MAX_FUNCTION_DEPTH, MAX_SUBGRAPH_DEPTH, keep_room_to_recurse
 from jitort.graph.model import Graph, Node, Weight
 from jitort.graph.order import defined_in, sort_nodes
 from jitort.graph.schemas import NEWEST_OPSETS, Schema, find_schema, read_opsets, require_implemented
@@ -48,6 +48,7 @@ from jitort.ir import errors
 from jitort.ir.compiled.signature import ValueInfo
 from jitort.ir.record import mutable_record
 
+_USUAL_DEPTH = 8
 _CONSTANT = Schema(defs.get_schema("Constant"))  # The newest: exporters write its later forms into early opsets too.
 
 
@@ -73,6 +74,8 @@ class _Depth:
     def deeper(self) -> Iterator[None]:
         if self._depth == self._limit:
             raise errors.Fail(f"The model nests {self._what} deeper than the limit of {self._limit}")
+        if self._depth >= _USUAL_DEPTH:
+            keep_room_to_recurse()
         self._depth += 1
         yield
         self._depth -= 1
@@ -118,7 +121,7 @@ class Builder:
                 info = _with_default(info, self.weights[info.name])
             if not info.type:
                 raise errors.InvalidGraph(f"The input {info.name!r} has no valid type")
-            if "complex" in info.type or "sparse" in info.type:
+            if "complex" in info.type:
                 raise errors.NotImplemented(f"The input {info.name!r} has the type {info.type}, which is not supported")
             self._inference.add_input(info)
             inputs[info.name] = info

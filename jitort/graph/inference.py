@@ -19,45 +19,28 @@ from jitort.ir.compiled.signature import Dimension, ValueInfo
 
 _LARGEST_SHOWN = 128  # elements of a weight whose values inference gets to see: enough for shapes, axes and pads
 
+_LIKE_FIRST = """
+    Affine Crop DynamicSlice ImageScaler LayerNormalization MeanVarianceNormalization MemcpyFromHost MemcpyToHost
+    ParametricSoftplus Scale ScaledTanh ThresholdedRelu
+"""
+_MICROSOFTS_LIKE_FIRST = """
+    Attention AttnLSTM BiasGelu BranchwiseRMSNorm CDist CausalConvWithState ConvTransposeWithDynamicPads CropAndResize
+    EngramGate ExpandDims FastGelu FusedConv FusedGemm FusedMatMul GatedAdd GatedDeltaNet GatedRMSNorm GatherND Gelu
+    GridSample GroupQueryAttention HyperConnectionPostMix HyperConnectionPreMix Inverse LinearAttention
+    LinearAttentionGate MRotaryEmbedding MatMulBnb4 MatMulFpQ4 MatMulNBits MaxpoolWithMask MoE MoEGroupRouter
+    MultiHeadAttention NGramHashMapping NhwcMaxPool Pad QMoE QuickGelu Range RotaryEmbedding SampleOp ScaledSiLU
+    SkipLayerNormalization SkipSimplifiedLayerNormalization SparseAttention Trilu UnfoldTensor Unique
+    VarlenCausalConvWithState VarlenNGramHashMapping
+"""
 # Operators without a schema, and the input whose type their first output has.
 _TYPED_LIKE_INPUT = {
-    "LayerNormalization": 0,
+    **dict.fromkeys(_LIKE_FIRST.split(), 0),
+    **{f"com.microsoft.{name}": 0 for name in _MICROSOFTS_LIKE_FIRST.split()},
     "SimplifiedLayerNormalization": 1,
-    "com.microsoft.Attention": 0,
-    "com.microsoft.BiasGelu": 0,
-    "com.microsoft.BranchwiseRMSNorm": 0,
-    "com.microsoft.CausalConvWithState": 0,
     "com.microsoft.EmbedLayerNormalization": 2,
-    "com.microsoft.EngramGate": 0,
-    "com.microsoft.FastGelu": 0,
-    "com.microsoft.FusedConv": 0,
-    "com.microsoft.FusedGemm": 0,
-    "com.microsoft.FusedMatMul": 0,
-    "com.microsoft.GatedAdd": 0,
-    "com.microsoft.GatedDeltaNet": 0,
-    "com.microsoft.GatedRMSNorm": 0,
     "com.microsoft.GatherBlockQuantized": 2,
-    "com.microsoft.Gelu": 0,
-    "com.microsoft.GroupQueryAttention": 0,
-    "com.microsoft.HyperConnectionPostMix": 0,
-    "com.microsoft.HyperConnectionPreMix": 0,
-    "com.microsoft.LinearAttention": 0,
-    "com.microsoft.LinearAttentionGate": 0,
-    "com.microsoft.MRotaryEmbedding": 0,
-    "com.microsoft.MatMulNBits": 0,
-    "com.microsoft.MoE": 0,
-    "com.microsoft.MoEGroupRouter": 0,
-    "com.microsoft.MultiHeadAttention": 0,
-    "com.microsoft.NGramHashMapping": 0,
-    "com.microsoft.QMoE": 0,
-    "com.microsoft.QuickGelu": 0,
-    "com.microsoft.RotaryEmbedding": 0,
-    "com.microsoft.ScaledSiLU": 0,
-    "com.microsoft.SkipLayerNormalization": 0,
-    "com.microsoft.SkipSimplifiedLayerNormalization": 0,
-    "com.microsoft.SparseAttention": 0,
-    "com.microsoft.VarlenCausalConvWithState": 0,
-    "com.microsoft.VarlenNGramHashMapping": 0,
+    "com.microsoft.SparseToDenseMatMul": 1,
+    "com.microsoft.WordConvEmbedding": 1,
 }
 
 

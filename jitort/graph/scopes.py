@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import field, replace
 
-from jitort.graph.limits import keep_room_to_recurse
 from jitort.graph.standard import AttributeProto
 from jitort.ir import errors
 from jitort.ir.record import mutable_record
@@ -40,9 +39,6 @@ class Scope:
     arguments: Attributes | None = None  # the attributes of the call, within a function
     prefix: str = ""  # of the names of a function's values and nodes
     standard_operator: str = ""  # whose body this is, if it comes from the standard and not from the file
-
-    def __post_init__(self) -> None:
-        keep_room_to_recurse()  # Each level of nesting has a scope.
 
     def nested(self) -> Scope:
         return replace(self, outer=self, values={}, promised={})
