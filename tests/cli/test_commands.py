@@ -170,10 +170,12 @@ def test_exec_names_a_missing_module(module):
     assert (done.returncode, done.stderr) == (1, f"jitort exec: there is no module {module!r}\n")
 
 
-@pytest.mark.parametrize(("script", "missing"), [("nonesuch.py", "nonesuch.py"), (".", "./__main__.py")])
+@pytest.mark.parametrize(
+    ("script", "missing"), [("nonesuch.py", "'nonesuch.py', and no such command"), (".", "'./__main__.py'")]
+)
 def test_exec_names_a_missing_script(script, missing):
     done = subprocess.run([sys.executable, "-m", "jitort", "exec", script], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (1, f"jitort exec: there is no script {missing!r}\n")
+    assert (done.returncode, done.stderr) == (1, f"jitort exec: there is no script {missing}\n")
 
 
 def test_bench_has_its_own_cache_where_compiling_is_forbidden(monkeypatch, cache_dir):
