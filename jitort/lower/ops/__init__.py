@@ -11,10 +11,11 @@ from jitort.lower import registry
 _USUAL = {
     "": "math.elementwise tensor.shapes tensor.casts math.products math.activations math.reductions tensor.gathers "
     "tensor.generators tensor.rearranging nn.softmax nn.convolution nn.normalization nn.pooling "
-    "quantized.quantization quantized.products nn.resizing tensor.scatters nn.recurrent control.control_flow",
-    "ai.onnx.ml": "ml.trees ml.linear ml.preprocessing ml.encoders control.containers",
+    "quantized.quantization quantized.products nn.resizing tensor.scatters nn.recurrent control.control_flow "
+    "math.algebra math.random tensor.sorting nn.sampling nn.attention ml.text",
+    "ai.onnx.ml": "ml.trees ml.linear ml.preprocessing ml.maps ml.encoders control.containers",
     "com.microsoft": "microsoft.fused microsoft.normalization microsoft.block_quantized microsoft.attention "
-    "microsoft.group_query_attention",
+    "microsoft.group_query_attention ml.text",
 }
 
 

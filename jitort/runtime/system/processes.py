@@ -20,6 +20,8 @@ sys.path += folders
 with open(script, "rb") as file:
     exec(compile(file.read(), script, "exec"))
 """
+# LLVM spends a tenth of its time in malloc, unless that keeps what is freed.
+_MALLOC = "glibc.malloc.tcache_count=1024:glibc.malloc.trim_threshold=268435456:glibc.malloc.mmap_threshold=33554432"
 
 
 class Helper:
@@ -30,7 +32,8 @@ class Helper:
         if sys.platform == "win32":
             hidden = {"creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP}
         pipe = subprocess.PIPE
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, **hidden)
+        pipes: dict[str, Any] = {"stdin": pipe, "stdout": pipe, "stderr": subprocess.DEVNULL}
+        self._process = subprocess.Popen(command, env={"GLIBC_TUNABLES": _MALLOC, **os.environ}, **pipes, **hidden)
         self.input: Any = self._process.stdin
         self.output: Any = self._process.stdout
         self.close = weakref.finalize(self, _close, self._process)
