@@ -31,18 +31,17 @@ class Comparison:
     def measure(
         self, model: Path | bytes, feeds: Feeds, tolerance: float, on_turn: Callable[[], object] = lambda: None
     ) -> dict[str, Result]:
-        from jitort.tools.benchmark.race import race
+        from jitort.tools.benchmark.race import Entrant, race
         from jitort.tools.engines import Setup  # Only here, since models are fetched without jitort.
 
         source, setup = model if isinstance(model, bytes) else str(model), Setup(self.threads)
-        entrants = race(
-            self.engines, source, feeds, setup, rounds=self.rounds, burst_seconds=self.burst_seconds, on_turn=on_turn
-        )
-        return {engine: self._result(entrant, tolerance) for engine, entrant in entrants.items()}
+        entrants = [Entrant(engine, source, feeds) for engine in self.engines]
+        race(entrants, setup, rounds=self.rounds, burst_seconds=self.burst_seconds, on_turn=on_turn)
+        return {entrant.engine: self._result(entrant, entrants[0], tolerance) for entrant in entrants}
 
-    def _result(self, entrant: "Entrant", tolerance: float) -> Result:
+    def _result(self, entrant: "Entrant", reference: "Entrant", tolerance: float) -> Result:
         if entrant.failure:
             return {"failure": entrant.failure.cause}
-        if (size := entrant.difference) > tolerance:
+        if (size := entrant.difference(reference)) > tolerance:
             return {"failure": f"its outputs differ from {REFERENCE}'s by {size:.1e}, over {tolerance:.0e}"}
         return {"ms": 1e3 * (min(map(min, entrant.bursts)) if self.best else entrant.median()), "difference": size}

@@ -49,7 +49,7 @@ from jitort.runtime.values.sparse import OrtSparseFormat, SparseTensor
 from jitort.runtime.version import __version__, get_build_info, get_version_string
 
 if TYPE_CHECKING:
-    from jitort.aot.warmup import warmup
+    from jitort.aot.warmup import verify_warmup, warmup
     from jitort.compat.model_compiler import ModelCompiler, OrtCompileApiFlags, OrtExternalInitializerInfo
     from jitort.runtime.session.hardware import (
         OrtDeviceVendorId,
@@ -67,12 +67,17 @@ if TYPE_CHECKING:
     )
     from jitort.runtime.values.adapters import AdapterFormat, LoraAdapter
     from jitort.tools.benchmark.timing import Timing, benchmark
+    from jitort.tools.check.checking import check
+    from jitort.tools.explain.explanation import explain
 
 # A session needs none of these, so they are imported when they are first used.
 _LATE = {
     "warmup": "aot.warmup",
     "Timing": "tools.benchmark.timing",
     "benchmark": "tools.benchmark.timing",
+    "check": "tools.check.checking",
+    "explain": "tools.explain.explanation",
+    "verify_warmup": "aot.warmup",
     "ModelCompiler": "compat.model_compiler",
     "OrtCompileApiFlags": "compat.model_compiler",
     "OrtExternalInitializerInfo": "compat.model_compiler",
@@ -152,11 +157,13 @@ __all__ = [
     "Timing",
     "__version__",
     "benchmark",
+    "check",
     "copy_tensors",
     "create_and_register_allocator",
     "create_and_register_allocator_v2",
     "disable_telemetry_events",
     "enable_telemetry_events",
+    "explain",
     "get_all_providers",
     "get_available_providers",
     "get_build_info",
@@ -177,5 +184,6 @@ __all__ = [
     "set_seed",
     "unregister_allocator",
     "unregister_execution_provider_library",
+    "verify_warmup",
     "warmup",
 ]

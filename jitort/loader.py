@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -15,12 +17,17 @@ from jitort.ir.compiled.stage import Entry, Sample, Stage, Store
 from jitort.ir.errors import Fail, NeedsCopy
 from jitort.ir.model_files import DATA_FOLDER, MODEL, ModelFiles
 from jitort.ir.program import Settings
-from jitort.runtime.cache.configuration import CACHE_WEIGHTS, NO_FOLDER, cache_folder, may_compile, stores_any_weights
+from jitort.runtime.cache.catalog import About, describe
+from jitort.runtime.cache.configuration import NO_FOLDER, cache_folder, may_compile, stores_any_weights
 from jitort.runtime.cache.disk import DiskStore
-from jitort.runtime.cache.keys import key_of
+from jitort.runtime.cache.folder import Folder
+from jitort.runtime.cache.keys import hash_of, key_of, sources_are_unchanged, versions
+from jitort.runtime.cache.misses import WARM_AGAIN, why_model_is_missing
 from jitort.runtime.cache.prebuilt import prebuilt_driver, prebuilt_routines
 from jitort.runtime.cache.sources import CachedFiles
+from jitort.runtime.execution.dispatch import describe_stage
 from jitort.runtime.execution.store import MemoryStore
+from jitort.runtime.logs import Log
 from jitort.runtime.memory.prepacked import PrepackedWeightsContainer
 from jitort.runtime.options import GraphOptimizationLevel, SessionOptions
 from jitort.runtime.session.config import refuse_unsupported, requirements
@@ -35,6 +42,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _MOST_LLVM_THREADS = 4  # Python cannot feed more.
+_COPYING = (
+    "A stream copies its state on every run, since the warm-up did not cover writing it in place. "
+    "Give `jitort warmup` its sizes, and each carried pair as --carry OUTPUT=INPUT"
+)
+
+
+class CacheMiss(Exception):
+    """The cause of the failure, where compiling is forbidden."""
 
 
 class Loader:
@@ -47,19 +62,23 @@ class Loader:
         target: str,
         container: PrepackedWeightsContainer | None = None,
         pickled_digests: Mapping[str | None, str] = {},
+        folder: Folder | None = None,
     ) -> None:
         """The options' initializers must not change. `pickled_digests` say what files must hold, by location."""
         config = options._config
-        self._settings, self._replacements = _settings(options, target), options._initializers
+        self.settings, self._replacements = _settings(options, target), options._initializers
         self._container = container
         self._compiler: Compiler | None = None
-        self._folder, self._may_compile = cache_folder(config), may_compile(config)
+        self._folder, self._may_compile = folder or cache_folder(config), may_compile(config)
+        self._log, self._has_warned = Log(options.logid, options.log_severity_level), False
+        self._options_hash = self._locations = ""
         shared, stores_any = None if container is None else container._packed, stores_any_weights(config)
         self.store: MemoryStore
         self.files: ModelFiles
         # A dump shows only what is compiled.
         if self._folder and self._folder.limit and not os.environ.get("JITORT_DUMP"):
             self.store = DiskStore(self._folder, shared)
+            self._folder.on_ignored = partial(_warn_of_ignored, self._log, self._folder.path)
             self.files = CachedFiles(
                 source,
                 config.get(DATA_FOLDER),
@@ -83,25 +102,40 @@ class Loader:
             return found
         if found := self.store.find_code(key):
             return self.store.ensure_code(key, lambda: found)
-        self._check_may_compile("the code that drives kernels")
-        return self.store.ensure_code(key, lambda: _compiling(lambda: _build_driver(architecture)))
+        self._check_may_compile("the code that drives kernels", lambda: WARM_AGAIN)
+        return self.store.ensure_code(key, lambda: compiling(lambda: _build_driver(architecture)))
 
     def compile(self, entry: Entry, samples: Mapping[str, Sample], store: Store) -> Stage:
-        if entry.aliases and not self._may_compile:
+        """For a run. Where compiling is forbidden or unexpected, a stream or binding makes do with copying."""
+        if entry.aliases and (not self._may_compile or (isinstance(store, DiskStore) and store.lacks_form(entry))):
+            if entry.strided and not self._has_warned:
+                self._has_warned = True
+                self._log.write(logging.WARNING, _COPYING)
             raise NeedsCopy("the cache may have the stage that copies")
-        shapes = {info.name: list(samples[info.name].shape) for info in entry.available}
-        self._check_may_compile(f"a stage that computes {[*filter(None, entry.wanted)]} from the shapes {shapes}")
+        self._check_may_compile(describe_stage(entry, samples.values()), self.store.why_missing)
+        return self.compile_ahead(entry, samples, store)
+
+    def compile_ahead(self, entry: Entry, samples: Mapping[str, Sample], store: Store) -> Stage:
         try:
             compiler = self._read_model()
-            return _compiling(lambda: compiler.stage(entry, samples, store))
+            return compiling(lambda: compiler.stage(entry, samples, store))
         finally:
             self.files.page_out()
+
+    def about(self) -> About:
+        """As far as the model's files have been read."""
+        files, key = self.files, self.store.model if isinstance(self.store, DiskStore) else ""
+        name = os.path.basename(files.source) if isinstance(files.source, str) else "model in memory"
+        digests = [files.digest(location) for location in sorted(files.contents, key=lambda each: each or "")]
+        return About(key, self._locations, name, digests, self.settings.target, self._options_hash, versions())
 
     def _recall(self, files: CachedFiles, store: DiskStore) -> Signature:
         """Work out the model's key, and return its signature. Both depend on external data, which the model names."""
         replaced = sorted((name, _fingerprint(array)) for name, array in self._replacements.items())
-        own = key_of(files.digest(MODEL), self._settings, replaced)
-        known = locations = store.load(f"models/{own}.locations")
+        own = key_of(files.digest(MODEL), self.settings, replaced)
+        self._locations = f"models/{own}.locations"
+        self._options_hash = hash_of(self.settings._replace(target=""), replaced)
+        known = locations = store.load(self._locations)
         if known is None:
             self._read_model()
             locations = [location for location in files.contents if location is not MODEL]
@@ -110,18 +144,20 @@ class Loader:
         store.model = key_of(own, [files.digest(location) for location in locations])
         store.stores_model = files.may_be_stored
         if known is None:
-            store.save(f"models/{own}.locations", locations)
+            store.save(self._locations, locations)
         signature = store.load(f"models/{store.model}")
         if signature is None:
             signature = self._read_model().signature
             store.save(f"models/{store.model}", signature)
+            if store.stores_model and sources_are_unchanged():
+                describe(store.folder, self.about())
         return signature
 
     def _read_model(self) -> Compiler:
         if self._compiler is None:
-            self._check_may_compile(self.files.name)
+            self._check_may_compile(self.files.name, self._why_model_is_missing)
             self.files.verify()
-            self._compiler = _compiling(self._new_compiler)
+            self._compiler = compiling(self._new_compiler)
             if self._container is not None:
                 self._container._adopt(self._compiler.model.weights)
             self.files.page_out()
@@ -135,25 +171,28 @@ class Loader:
         with workers.starting():
             from jitort.compiler import Compiler
 
-            routines = prebuilt_routines(self._settings.target)
-            return Compiler(self.files, self._settings, self._replacements, workers=workers, routines=routines)
+            routines = prebuilt_routines(self.settings.target)
+            return Compiler(self.files, self.settings, self._replacements, workers=workers, routines=routines)
 
-    def _check_may_compile(self, missing: str) -> None:
+    def _check_may_compile(self, missing: str, why: Callable[[], str]) -> None:
         if self._may_compile:
             return
         forbidden = "Compiling is forbidden by jitort.cache_only or JITORT_CACHE_ONLY"
         if self._folder is None:
             raise Fail(f"{forbidden}, and there is no cache: {NO_FOLDER}")
-        remedy = "`jitort warmup` adds it"
-        if isinstance(self.files, CachedFiles) and not self.files.may_be_stored:
-            remedy = (
-                "Weights that came in memory are stored only on request: by `jitort.warmup` with the same model and "
-                f"options, or by a session with {CACHE_WEIGHTS} or JITORT_CACHE_WEIGHTS set to 1"
-            )
-        raise Fail(
-            f"{forbidden}, and the cache in {self._folder.path} lacks {missing} for the CPU {self._settings.target}. "
-            f"{remedy}"
-        )
+        if not isinstance(self.store, DiskStore):
+            switch = "JITORT_DUMP is set" if self._folder.limit else "its size is 0"
+            raise Fail(f"{forbidden}, and the cache is off, since {switch}")
+        lack = f"the cache in {self._folder.path} lacks {missing} for the CPU {self.settings.target}. {why()}"
+        raise Fail(f"{forbidden}, and {lack}") from CacheMiss(lack)
+
+    def _why_model_is_missing(self) -> str:
+        assert self._folder and isinstance(self.files, CachedFiles)
+        return why_model_is_missing(self._folder, self.about(), self.files.may_be_stored)
+
+
+def _warn_of_ignored(log: Log, path: str, reason: str) -> None:
+    log.write(logging.WARNING, f"The cache in {path} cannot be used in full. {reason}")
 
 
 def _build_driver(architecture: str) -> Image:
@@ -162,7 +201,7 @@ def _build_driver(architecture: str) -> Image:
     return build_driver(architecture)
 
 
-def _compiling(work: Callable[[], T]) -> T:
+def compiling(work: Callable[[], T]) -> T:
     """The compiler is imported and used by one thread at a time, on a stack that is deep enough."""
 
     def locked() -> T:

@@ -31,10 +31,10 @@ ALLOWED = {
     "runtime.values": "runtime.memory ir",
     "runtime.execution": "runtime.custom runtime.logs runtime.options runtime.host runtime.values runtime.system "
     "runtime.memory ir",
-    "runtime.cache": "runtime.execution runtime.system runtime.memory ir",
+    "runtime.cache": "runtime.execution runtime.system runtime.memory runtime.version ir",
     "loader": "compiler codegen.llvm.backend runtime ir",
     "api": "loader runtime graph.file ir",
-    "aot": "api loader tools.samples runtime ir",
+    "aot": "loader tools.feeds runtime ir",
 }
 
 

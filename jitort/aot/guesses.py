@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from jitort.ir import dtypes
-from jitort.ir.compiled.stage import MOST_KNOWN, Entry, Result, Sample, Stage
+from jitort.ir.compiled.stage import MOST_KNOWN, Alias, Entry, Result, Sample, Stage
 from jitort.runtime.execution.probing import Sizes
+from jitort.runtime.session.request import with_aliases
 
-_COUNTS = 0, 1, 37  # A count that depends on data needs other code where it is 0 or 1. The last is tried first.
+_COUNTS = 37, 0, 1, 2, 300  # A count that depends on data may need other code where it is small or large.
 
 
 def following_samples(entry: Entry, samples: Sequence[Sample], sizes: Sizes) -> list[tuple[Sample, ...]]:
@@ -27,8 +28,40 @@ def following_samples(entry: Entry, samples: Sequence[Sample], sizes: Sizes) -> 
     return list(dict.fromkeys(guesses))
 
 
+def in_place_forms(
+    entry: Entry, samples: Sequence[Sample], shapes: Mapping[str, Sequence[int]], carried: Mapping[str, str]
+) -> Iterator[tuple[Entry, tuple[Sample, ...]]]:
+    """What a stream asks for where carried values grow, and a binding where they keep their shapes.
+
+    `shapes` are those of the outputs.
+    """
+    given = dict(zip(entry.arguments, samples))
+    growing, kept = [], []
+    for output, input in carried.items():
+        old, new = given[input].shape, shapes.get(output, ())
+        if given[input].dtype not in ("", "string") and new and len(old) == len(new):
+            match [axis for axis in range(len(old)) if old[axis] != new[axis]]:
+                case []:
+                    kept.append(Alias(input, output))
+                case [axis] if new[axis] > old[axis]:
+                    growing.append(alias := Alias(input, output, axis))
+                    capacity = *new[:axis], 2 * new[axis] + 16, *new[axis + 1 :]
+                    given[alias.buffer] = Sample(given[input].dtype, capacity)
+    for aliases in filter(None, (growing, kept)):
+        form = with_aliases(entry, aliases, entry.wanted)
+        yield form, tuple(given[name] for name in form.arguments)
+
+
 def other_branches(entry: Entry, samples: tuple[Sample, ...], stage: Stage) -> Iterator[tuple[Sample, ...]]:
-    """The samples with one of the bools that the stage looks at negated."""
+    """The samples with one element changed: a bool that the stage looks at, or an integer that decides an If."""
+    for source, value in stage.other_ways:
+        sample = samples[position := entry.arguments.index(source.value)]
+        dtype = dtypes.BY_NAME[sample.dtype]
+        if not dtype.is_float and sample.dtype != "bool" and dtype.lowest <= value <= dtype.highest:
+            content = sample.data.ljust(math.prod(sample.shape) * dtype.itemsize, b"\0")
+            elements = np.frombuffer(content, dtype.numpy).copy()
+            elements[source.position] = value
+            yield (*samples[:position], sample._replace(data=elements.tobytes()), *samples[position + 1 :])
     for source, _ in stage.symbols.values():
         sample = samples[position := entry.arguments.index(source.value)]
         if source.element and sample.dtype == "bool" and math.prod(sample.shape) == 1:

@@ -1,33 +1,30 @@
-"""Fills the cache ahead of time."""
+"""Fills the cache ahead of time, and verifies that it is filled."""
 
 from __future__ import annotations
 
+import logging
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from jitort.aot.guesses import following_samples, other_branches
-from jitort.aot.probes import Point, Space
-from jitort.api import InferenceSession
-from jitort.ir.compiled.signature import ValueInfo
-from jitort.ir.compiled.stage import Entry, Sample, Stage
-from jitort.ir.errors import Error, Fail, InvalidArgument
-from jitort.ir.model_files import DATA_FOLDER
+from jitort.aot.probes import as_written, normalized
+from jitort.aot.warmer import MOST_UNLISTED, Job, Verifier, Warmer
+from jitort.ir.errors import Fail, InvalidArgument
 from jitort.ir.target import Target
-from jitort.loader import Loader
+from jitort.loader import CacheMiss, Loader
+from jitort.runtime.cache import catalog
 from jitort.runtime.cache.configuration import CACHE_DIR, CACHE_ONLY, CACHE_WEIGHTS, NO_FOLDER, cache_folder
-from jitort.runtime.cache.disk import DiskStore
-from jitort.runtime.execution.driver import load_driver
-from jitort.runtime.execution.probing import Sizes, probe
+from jitort.runtime.cache.folder import Folder
+from jitort.runtime.cache.misses import trouble_in
+from jitort.runtime.cache.pruning import make_room
+from jitort.runtime.logs import Log
 from jitort.runtime.options import SessionOptions
-from jitort.runtime.session.metadata import override_dimensions
-from jitort.runtime.session.request import first_entry, only
-from jitort.runtime.system.float_mode import DefaultFloatMode
-from jitort.runtime.system.libraries import ARCHITECTURE
 from jitort.runtime.system.processor import CPU_ENTRY, choose_target, named_target, runnable_targets
-from jitort.tools.samples import dimension_name
+
+_MOST_PASSES = 4
+_ONLY_BY_RUNNING = "The model has stages that only a run can reach, and this machine cannot run code for {}"
 
 
 def warmup(
@@ -36,6 +33,7 @@ def warmup(
     *,
     inputs: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
+    carried: Mapping[str, str] | None = None,
     cpu: str | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     sess_options: SessionOptions | None = None,
@@ -43,149 +41,136 @@ def warmup(
 ) -> int:
     """Compile what sessions will need for these sizes, and return how many stages the cache lacked.
 
-    In `dims`, a `range` gets general kernels that cover it, and each listed size gets its own. `inputs` is a sample
-    feed. `outputs` and `sess_options` are those that the sessions will use. The weights are stored, even if they came
-    in memory.
+    In `dims`, a `range` gets general kernels that cover it, and each listed size gets its own as well. `inputs` is a
+    sample feed. `outputs`, `carried` and `sess_options` are those that sessions and their streams will use. The weights
+    are stored, even if they came in memory.
     """
-    from tqdm import tqdm
-
-    source = model if isinstance(model, bytes) else os.fsdecode(model)
-    options = copy(sess_options or SessionOptions())
-    options.enable_profiling, options.optimized_model_filepath = False, ""
-    target = named_target(cpu) if cpu else choose_target(options._config.get(CPU_ENTRY))
-    options._config |= {CPU_ENTRY: target.name, CACHE_ONLY: "0", CACHE_WEIGHTS: "1"}
-    if cache_dir is not None:
-        options._config[CACHE_DIR] = os.fsdecode(cache_dir)
-    if cache_folder(options._config) is None:
-        raise InvalidArgument(f"There is no cache to warm up: {NO_FOLDER}")
-    warmer = _Warmer(source, options, target, inputs or {}, outputs or ())
-    space = Space(warmer.entry.available, dims or {}, inputs or {})
-    label = "warming" if isinstance(source, bytes) else os.path.basename(source)
-    hidden = None if progress else True  # None hides a bar where there is no terminal.
-
-    to_run: list[Point] = []
-    for listed in space.listed_points():
-        title = " ".join([label, *(f"{name}={size}" for name, size in listed.items())])
-        probes = tqdm(list(space.probes(listed)), ascii(title)[1:-1], unit="shape", disable=hidden)
-        to_run += warmer.cover(space, listed, probes)
-    is_runnable = target in runnable_targets()
-    if warmer.has_hidden_stages and not is_runnable:
+    source, job = _job(model, dims, inputs, outputs, carried, progress)
+    options, target, folder = _setting(sess_options, cpu, cache_dir, may_compile=True)
+    log = Log(options.logid, (sess_options or options).log_severity_level)
+    folder.evicts = False  # Only at the end is it known what must stay.
+    try:
+        warmer = _warm(source, options, target, folder, job)
+        about = warmer.loader.about()
+        if not catalog.is_described(folder, about.key):
+            catalog.describe(folder, about)
+    except BaseException:
+        _keep_within_limit(folder, "")
+        raise
+    if not (needed := _keep_within_limit(folder, about.key)) and not folder.failure:
+        catalog.add_warmup(folder, about.key, {name: as_written(sizes) for name, sizes in job.dims.items()})
+    if failure := folder.failure:
+        raise Fail(f"Cannot write to the cache in {folder.path}: {failure.strerror or failure}")
+    if needed:
         raise Fail(
-            f"The model has stages that only a run can reach, and this machine cannot run code for {target.name}. "
-            "Warm it up on one that can"
+            f"{job.label} does not fit in the cache in {folder.path}. With the other models that were warmed up there "
+            f"it takes {needed:,} bytes, and the limit is {folder.limit:,}. Raise JITORT_CACHE_SIZE, or drop a model "
+            "with `jitort cache prune`"
         )
-    if to_run and is_runnable:
-        files = warmer.loader.files  # A pipe cannot be read again.
-        if files.data_folder is not None:
-            options._config[DATA_FOLDER] = files.data_folder
-        session = InferenceSession(files.source, options)
-        for point in tqdm(to_run, "later stages", unit="run", disable=hidden):
-            try:
-                session.run(outputs, space.feed(point))
-            except Error as error:
-                if point is to_run[0]:  # The others may well have sizes that the model refuses.
-                    raise Fail(f"The model fails at {point}, so it needs other sample inputs: {error.cause}") from None
-        warmer.compilations += session.cache_info().compilations
-        _require_written(session._program.store)
-    _require_written(warmer.store)
+    if warmer.has_holes:
+        log.write(
+            logging.WARNING, f"{job.label} needs over {MOST_UNLISTED} stages, so sizes that are not listed may compile"
+        )
+    if not all(map(warmer.coverage.stored, (entry for entry in warmer.coverage.hidden if not entry.aliases))):
+        log.write(logging.WARNING, f"{job.label} has stages that no sample reached. Warm it up with other inputs too")
     return warmer.compilations
 
 
-def _require_written(store: Any) -> None:
-    if failure := store.folder.failure:
-        raise Fail(f"Cannot write to the cache in {store.folder.path}: {failure.strerror or failure}")
+def verify_warmup(
+    model: str | bytes | os.PathLike[str],
+    dims: Mapping[str, int | Iterable[int]] | None = None,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    outputs: Sequence[str] | None = None,
+    carried: Mapping[str, str] | None = None,
+    cpu: str | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    sess_options: SessionOptions | None = None,
+    progress: bool = True,
+) -> list[str]:
+    """What this user would not find of such a warm-up, in words. It compiles and writes nothing."""
+    source, job = _job(model, dims, inputs, outputs, carried, progress)
+    options, target, folder = _setting(sess_options, cpu, cache_dir, may_compile=False)
+    folder.may_change = False
+    try:
+        loader = Loader(source, options, target.name, folder=folder)
+        loader.driver(target.architecture)
+        verifier = Verifier(loader, options, job)
+    except Fail as error:
+        if not isinstance(error.__cause__, CacheMiss):
+            raise
+        return [str(error.__cause__)]
+    points = verifier.cover()
+    if target in runnable_targets():
+        verifier.run(points)
+    elif verifier.coverage.hidden:
+        raise Fail(f"{_ONLY_BY_RUNNING.format(target.name)}. Verify it on one that can")
+    missing, key = verifier.missing, verifier.store.model
+    if not (catalog.is_described(folder, key) and catalog.warmups_of(folder, key)):
+        missing.append("the record of its warm-up")
+    if missing and (trouble := trouble_in(folder)):
+        missing[-1] += f". {trouble}"
+    return missing
 
 
-class _Warmer:
-    """Compiles stages from samples. It runs no kernel, so it serves for any processor."""
-
-    def __init__(
-        self, source: str | bytes, options: SessionOptions, target: Target, fed: Iterable[str], asked: Sequence[str]
-    ) -> None:
-        self.loader = Loader(source, options, target.name)
-        if not isinstance(self.loader.store, DiskStore):
-            raise InvalidArgument("There is no cache to warm up: its size is 0, or JITORT_DUMP is set")
-        self.store = self.loader.store
-        self.loader.driver(target.architecture)
-        self.driver = load_driver(self.loader.driver(ARCHITECTURE))
-        signature = override_dimensions(self.loader.signature, options._sizes_by_name, options._sizes_by_denotation)
-        self.entry = first_entry(signature, [*(info.name for info in signature.inputs), *fed], asked)
-        # Where the other outputs do not fit some sizes, a session turns to stages for those that it is asked for.
-        self._entries = list(dict.fromkeys([self.entry, only(self.entry, asked or self.entry.wanted)]))
-        self.compilations = 0
-        self.has_hidden_stages = False  # behind a host step or in a loop's body, which only a run can reach
-        self._stages: dict[Entry, list[Stage]] = defaultdict(list)  # by the entry that they were compiled for
-        self._explored: set[tuple[Entry, tuple[Sample, ...]]] = set()
-
-    def cover(self, space: Space, listed: Point, probes: Iterable[tuple[Point, bool]]) -> list[Point]:
-        """See that stages serve each of the probes. Return those at which the model has more than one."""
-        available = tuple(_fixed(info, listed) for info in self.entry.available)
-        to_run: list[Point] = []
-        refusal: Error | None = None
-        is_covered = False
-        for point, is_landmark in probes:
-            samples = tuple(map(Sample.of, space.feed(point, hollow=True).values()))
-            for entry in self._entries:
-                fixed = entry._replace(available=available)
-                known = len(self._stages[fixed])
-                try:
-                    stage = self._stage(entry, fixed, samples).stage
-                except (Fail, InvalidArgument) as error:  # A session would refuse these sizes too.
-                    refusal = refusal or type(error)(f"At the sizes {point}: {error.cause}")
-                    continue
-                is_covered = True
-                if is_landmark or len(self._stages[fixed]) > known:
-                    self._explore(entry, fixed, samples)
-                    to_run += [point] * bool(stage.entries or _has_python_loop(stage))
-                if not stage.next:  # Otherwise a later stage may still refuse.
-                    break
-        if refusal and not is_covered:
-            raise refusal
-        return to_run
-
-    def _explore(self, entry: Entry, fixed: Entry, samples: tuple[Sample, ...]) -> None:
-        """Compile what lies beyond the first stage, and the other way of each branch, by guessing at the data."""
-        pending = [(entry, fixed, samples)]
-        while pending:
-            entry, compiled_for, samples = pending.pop()
-            if (compiled_for, samples) in self._explored:
-                continue
-            self._explored.add((compiled_for, samples))
-            try:
-                sizes = self._stage(entry, compiled_for, samples)
-            except (Fail, InvalidArgument):  # The guess is one that the model refuses.
-                continue
-            stage, following = sizes.stage, following_samples(entry, samples, sizes)
-            pending += [(entry, compiled_for, each) for each in other_branches(entry, samples, stage)]
-            pending += [(stage.next, stage.next, each) for each in following if stage.next]
-            has_body = len(stage.entries) > bool(stage.next) or _has_python_loop(stage)
-            self.has_hidden_stages |= has_body or bool(stage.next and not following)
-
-    def _stage(self, entry: Entry, compiled_for: Entry, samples: Sequence[Sample]) -> Sizes:
-        """If the two entries differ, the stage is one that the first prefers for listed sizes."""
-        stages, specialised = self._stages[compiled_for], compiled_for != entry
-        if sizes := probe(self.driver, stages, samples):
-            return sizes
-        with DefaultFloatMode():
-            for stage in self.store.stages(entry, specialised):
-                if probe(self.driver, [stage], samples) and self.store.fetch_weights(stage):
-                    break
-            else:
-                stage = self.loader.compile(compiled_for, dict(zip(entry.arguments, samples)), self.store)
-                self.store.keep_stage(entry, stage, specialised)
-                self.compilations += 1
-        stages.append(stage)
-        sizes = probe(self.driver, [stage], samples)
-        assert sizes is not None
-        return sizes
+def _warm(source: str | bytes, options: SessionOptions, target: Target, folder: Folder, job: Job) -> Warmer:
+    warmer = Warmer(Loader(source, options, target.name, folder=folder), options, job)
+    warmer.loader.driver(target.architecture)
+    guide = None
+    for _ in range(_MOST_PASSES):  # A new stage may also take earlier samples, and lead them another way.
+        before, points = warmer.compilations, warmer.cover()
+        if target in runnable_targets():
+            warmer.run(points)
+        elif warmer.coverage.hidden:
+            guide = guide or _guide(warmer.loader.files.source, options, folder.limit, job)
+            if not warmer.follow(guide.reached):
+                raise Fail(f"{_ONLY_BY_RUNNING.format(target.name)}. Warm it up on one that can")
+        if warmer.compilations == before or not warmer.coverage.reachable or folder.failure:
+            break
+    return warmer
 
 
-def _has_python_loop(stage: Stage) -> bool:
-    return any(isinstance(value, Entry) for step in stage.host_steps for value in step.attributes.values())
+def _guide(source: str | bytes, options: SessionOptions, limit: int, job: Job) -> Warmer:
+    """A warm-up for this machine, whose runs show the shapes that another processor's will meet."""
+    with TemporaryDirectory(prefix="jitort-warmup-", ignore_cleanup_errors=True) as path:
+        return _warm(source, options, choose_target(), Folder(path, limit), job)
 
 
-def _fixed(info: ValueInfo, listed: Point) -> ValueInfo:
-    if info.shape is None:
-        return info
-    sizes = [listed.get(dimension_name(info, axis), size) for axis, size in enumerate(info.shape)]
-    return info._replace(shape=tuple(sizes))
+def _keep_within_limit(folder: Folder, key: str) -> int | None:
+    """If the warmed models do not fit, it takes back what has been written, and gives their bytes."""
+    if not folder.written or not (needed := make_room(folder, key)):
+        return None
+    written = set(folder.written)
+    folder.trim(0, lambda entry: entry.name in written)
+    return needed
+
+
+def _job(
+    model: str | bytes | os.PathLike[str],
+    dims: Mapping[str, int | Iterable[int]] | None,
+    inputs: Mapping[str, Any] | None,
+    outputs: Sequence[str] | None,
+    carried: Mapping[str, str] | None,
+    progress: bool,
+) -> tuple[str | bytes, Job]:
+    source = model if isinstance(model, bytes) else os.fsdecode(model)
+    asked = {name: normalized(name, sizes) for name, sizes in (dims or {}).items()}
+    label = "The model" if isinstance(source, bytes) else os.path.basename(source)
+    return source, Job(asked, inputs or {}, outputs or (), carried, label, progress)
+
+
+def _setting(
+    given: SessionOptions | None, cpu: str | None, cache_dir: str | os.PathLike[str] | None, may_compile: bool
+) -> tuple[SessionOptions, Target, Folder]:
+    options = copy(given or SessionOptions())
+    options.enable_profiling, options.optimized_model_filepath = False, ""
+    options.log_severity_level = 3  # What a session would warn of is the work at hand.
+    target = named_target(cpu) if cpu else choose_target(options._config.get(CPU_ENTRY))
+    options._config |= {CACHE_ONLY: str(int(not may_compile)), CACHE_WEIGHTS: "1"}
+    if cache_dir is not None:
+        options._config[CACHE_DIR] = os.fsdecode(cache_dir)
+    if (folder := cache_folder(options._config)) is None:
+        raise InvalidArgument(f"There is no cache to warm up: {NO_FOLDER}")
+    if not folder.limit or os.environ.get("JITORT_DUMP"):
+        raise InvalidArgument("There is no cache to warm up: its size is 0, or JITORT_DUMP is set")
+    return options, target, folder

@@ -12,10 +12,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from jitort.cli import bench, cache, check, execute, explain, run, warmup
-from jitort.cli.printing import printable
+from jitort.cli.printing import print_note
 from jitort.ir.errors import Error
 from jitort.runtime.version import __version__
 from jitort.tools.engines import reason
+from jitort.tools.terminal import printable
 
 _INTERRUPTED, _UNREAD = 130, 141  # as shells report SIGINT and SIGPIPE
 
@@ -60,5 +61,5 @@ def _run(arguments: argparse.Namespace) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _UNREAD
     except (Error, OSError, MemoryError) as error:
-        print(f"jitort {arguments.command}: {printable(reason(error))}", file=sys.stderr)
+        print_note(arguments.command, reason(error))
         return 1

@@ -5,11 +5,15 @@ from __future__ import annotations
 import argparse
 import math
 import re
+from functools import partial
+from textwrap import shorten
 from typing import Any
 
+from jitort.cli.printing import print_note
 from jitort.ir.compiled.signature import Signature
 from jitort.runtime.options import SessionOptions
-from jitort.tools.inputs import complete_feed, read_inputs
+from jitort.tools.feeds.files import read_inputs
+from jitort.tools.feeds.inputs import Feeder
 
 _MOST_THREADS = 1024
 
@@ -30,9 +34,9 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    example = "'MatMul(float[n,512], const float[512,512])'"
-    parser.add_argument("model", metavar="MODEL", help=f"an ONNX file, or one operator, such as {example}")
+def add_model(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
+    about = "an ONNX file, binary or text, or calls such as 'Relu(MatMul(float[n,512], const float[512,512]))'"
+    parser.add_argument("model", nargs=nargs, metavar="MODEL", help=about)
 
 
 def add_sizes(parser: argparse.ArgumentParser, help: str) -> None:
@@ -54,9 +58,17 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def feed_for(arguments: argparse.Namespace, signature: Signature) -> dict[str, Any]:
+def given_inputs(arguments: argparse.Namespace, signature: Signature) -> dict[str, Any]:
+    note = partial(print_note, arguments.command)
+    given = read_inputs(signature, arguments.inputs, note)
+    if given and (others := [info.name for info in signature.inputs if info.name not in given]):
+        note(f"The inputs that no file gives are made up: {shorten(', '.join(others), 100)}")
+    return given
+
+
+def feed_for(arguments: argparse.Namespace, feeder: Feeder) -> dict[str, Any]:
     """The feed that --inputs and --dim describe."""
-    return complete_feed(signature, dict(arguments.dim), read_inputs(signature, arguments.inputs))
+    return feeder.feed(dict(arguments.dim), given_inputs(arguments, feeder.signature))
 
 
 def options_for(arguments: argparse.Namespace) -> SessionOptions:

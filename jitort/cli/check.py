@@ -9,36 +9,45 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from jitort.cli.arguments import add_model_arguments, amount, feed_for
-from jitort.cli.printing import print_json, print_line
-from jitort.tools.benchmark.operators import model_source
-from jitort.tools.engines import is_installed, require_peer
+from jitort.cli.printing import print_json, print_line, print_table
 
 if TYPE_CHECKING:
     from jitort.tools.check.bisection import Finding, Verdict
+    from jitort.tools.check.drift import Drift
 
-_PEERS = "onnxruntime", "reference"
 _MOST_LISTED = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    parser.add_argument("--against", choices=_PEERS, help="default: onnxruntime if installed, else ONNX's reference")
+    against = "onnxruntime (the default if installed), ONNX's reference, or another model to measure the drift from"
+    parser.add_argument("--against", metavar="ENGINE|MODEL", help=against)
     parser.add_argument("--tolerance", type=amount, default=1e-3, help="of any one element (default: 0.001)")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from jitort.tools.check.bisection import check
+    from jitort.tools.check.checking import check_feed
+    from jitort.tools.check.drift import Drift
 
-    peer = arguments.against or next(filter(is_installed, _PEERS))
-    require_peer(peer, _PEERS)
-    source, make_feed = model_source(arguments.model), partial(feed_for, arguments)
-    verdict = check(source, make_feed, peer, arguments.tolerance, arguments.threads)
+    make_feed = partial(feed_for, arguments)
+    verdict = check_feed(arguments.model, make_feed, arguments.against, arguments.tolerance, arguments.threads)
     if arguments.json:
         print_json({"agrees": verdict.agrees, **asdict(verdict)})
+    elif isinstance(verdict, Drift):
+        _print_drift(verdict)
     else:
         for line in _describe(verdict):
             print_line(line)
     return int(not verdict.agrees)
+
+
+def _print_drift(drift: Drift) -> None:
+    rows = [[name, f"{each.rms:.1e}", f"{each.worst:.1e}", each.detail] for name, each in drift.outputs.items()]
+    print_table([["output", "RMS", "worst", ""], *rows], "<>><")
+    if drift.skipped:
+        print_line(f"Not compared, since only one model has them: {', '.join(drift.skipped)}")
+    judgement = "agree with" if drift.agrees else "differ from"
+    print_line(f"The outputs {judgement} those of {drift.against}, at a tolerance of {drift.tolerance:g}.")
 
 
 def _describe(verdict: Verdict) -> Iterator[str]:

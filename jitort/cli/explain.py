@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import argparse
 from dataclasses import asdict
-from pathlib import Path
+from functools import partial
 
-from jitort.cli.arguments import add_model_arguments, count, feed_for, options_for
-from jitort.cli.printing import print_json, print_line, print_table, printable, working
-from jitort.graph.file.formats import require_name_for
-from jitort.ir.errors import Error, Fail
-from jitort.tools.benchmark.operators import model_source
+from jitort.cli.arguments import add_model_arguments, count, feed_for
+from jitort.cli.printing import print_json, print_line, print_table
 from jitort.tools.explain import tables
 from jitort.tools.explain.report import Report, Stage
-from jitort.tools.inputs import with_sizes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,42 +19,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tqdm import trange
+    from jitort.tools.explain.explanation import explain_feed
 
-    from jitort.tools.explain.analysis import analyse
-    from jitort.tools.explain.page import page
-    from jitort.tools.explain.recording import Recording
-    from jitort.tools.explain.roofs import Roofs
-    from jitort.tools.peaks import Limits
-
-    require_name_for("HTML", arguments.html or "", "--html")
-    with working("compiling"):
-        recording = Recording(model_source(arguments.model), options_for(arguments))
-        feed = feed_for(arguments, recording.model.signature)
-        try:
-            recording.run(None, feed)
-        except Error as error:
-            raise with_sizes(error, recording.model.signature, feed) from None
-    for _ in trange(arguments.runs, desc="timing", unit="run", leave=False, disable=None):
-        recording.measure(feed)
-    with working("measuring the machine"):
-        report = analyse(recording, feed, Roofs(Limits(recording.target, recording.threads)))
-    if arguments.html is not None:
-        with working("writing the page"):
-            _write(arguments.html, page(printable(Path(arguments.model).name), report, recording.listings))
+    make_feed = partial(feed_for, arguments)
+    report = explain_feed(arguments.model, make_feed, arguments.threads, arguments.runs, arguments.html, progress=True)
     if arguments.json:
         print_json(asdict(report))
         return
     print_table(tables.summary(report).items(), "<<")
     if arguments.html is None:
         _print_details(report)
-
-
-def _write(path: str, text: str) -> None:
-    try:
-        Path(path).write_text(text, encoding="utf-8", errors="backslashreplace")
-    except OSError as error:
-        raise Fail(f"Cannot write the page to {path!r}: {error.strerror}") from None
 
 
 def _print_details(report: Report) -> None:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import json
 import math
+import sys
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
-
-def printable(text: str) -> str:
-    """Names come from the model, and must not move a terminal's cursor."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+from jitort.tools.terminal import printable
 
 
 def print_line(text: str) -> None:
     print(printable(text))
+
+
+def print_note(command: str, text: str) -> None:
+    """One line on standard error."""
+    print(f"jitort {command}: {printable(text)}", file=sys.stderr)
 
 
 def print_table(rows: Iterable[Sequence[object]], alignment: str) -> None:
@@ -29,13 +31,6 @@ def print_table(rows: Iterable[Sequence[object]], alignment: str) -> None:
 def print_json(result: Any) -> None:
     """JSON has no NaN or infinity, so they are written as strings."""
     print(json.dumps(_strict(result), indent=2))
-
-
-def working(doing: str) -> AbstractContextManager[object]:
-    """Shows on a terminal what is going on, for work that has no steps to count."""
-    from tqdm import tqdm
-
-    return tqdm(desc=doing, bar_format="{desc}...", leave=False, disable=None)
 
 
 def megabytes(size: float) -> str:

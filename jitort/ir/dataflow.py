@@ -133,3 +133,4 @@ class Interface:
     steps: tuple[HostStep | LoopStep, ...]
     next: Entry | None
     elements: dict[str, Shape]  # of the results that the next entry knows to be sizes
+    other_ways: tuple[tuple[Source, int], ...]  # as in a Stage

@@ -177,6 +177,7 @@ class KernelError:
 
     text: str
     error: type[Error] = InvalidArgument
+    shows_number: bool = False  # in the braces of the text
     serial: int = field(default_factory=lambda: next(sizes.serials))
 
 
@@ -290,17 +291,26 @@ def inside(index: Size, extent: Size) -> Expr:
     return all_of(index >= 0, index < extent)
 
 
-def check(condition: Scalar, value: Expr, failure: KernelError) -> Expr:
+def check(condition: Scalar, value: Expr, failure: KernelError, *shown: Expr) -> Expr:
+    """`shown` is the integer for a failure that shows one."""
     test = as_expr(condition)
-    return value if test.op == "const" and test.subject else node("check", value.dtype, (test, value), (), failure)
+    if test.op == "const" and test.subject:
+        return value
+    return node("check", value.dtype, (test, value, *[each.cast(INT64) for each in shown]), (), failure)
+
+
+def check_below(index: Expr, limit: Size, text: str) -> Expr:
+    """An integer from 0 up to the limit. The braces in the error's text show one that is not."""
+    return check((index >= 0) & (index < limit), index, KernelError(text, shows_number=True), index)
 
 
 def checked(position: Expr, extent: Size) -> Size:
     """Data as an index into an axis. A negative one counts from the end, and one out of range is an error."""
     position = position.cast(INT64)
     wrapped = where(position < 0, position + extent, position)
-    failure = KernelError("an index is out of range for the axis that it indexes")
-    return as_index(check((wrapped >= 0) & (wrapped < extent), wrapped, failure))
+    axis = f"a dimension of {extent}" if isinstance(extent, int) else "the axis that it indexes"
+    failure = KernelError(f"the index {{}} is out of range for {axis}", shows_number=True)
+    return as_index(check((wrapped >= 0) & (wrapped < extent), wrapped, failure, position))
 
 
 def maximum(a: V, b: Any) -> V:

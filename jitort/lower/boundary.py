@@ -16,7 +16,7 @@ from jitort.ir.compiled.stage import MOST_KNOWN, Alias, Entry, Sample, Source
 from jitort.ir.dtypes import INT64, STRING, DType
 from jitort.ir.errors import NeedsCopy
 from jitort.ir.guards import Guards, equal, pin
-from jitort.ir.sizes import Shape, Size, Symbol, least, product
+from jitort.ir.sizes import Shape, Size, Symbol, least, product, stride
 from jitort.ir.target import Target
 from jitort.lower.passes.in_place import AliasedInput, widened
 from jitort.lower.registry import Opaque
@@ -119,6 +119,17 @@ class Boundary:
             yield self._peeked
         finally:
             self._peekable, self._peeked = None, set()
+
+    def other_ways(self, elements: Container[Source]) -> tuple[tuple[Source, int], ...]:
+        """Values of these elements that fail a guard, and lie as near to its turning point as can be."""
+        found: dict[tuple[Source, int], None] = {}
+        for symbol in (symbol for symbol, source in self.sources.items() if source in elements):
+            for fact in self.guards.facts.values():
+                if not fact.message and (slope := stride(fact.size, symbol)) in (1, -1):
+                    root = self.guards.hints[symbol] - self.guards.hint(fact.size) * slope
+                    failing = {"==": (root + 1, root - 1), "!=": (root,), ">=": (root - slope,)}[fact.relation]
+                    found |= {(self.sources[symbol], value): None for value in failing}
+        return tuple(found)
 
     def _size(self, name: str, position: int, declared: Dimension, element: bool = False) -> Size:
         if isinstance(declared, int):

@@ -42,6 +42,7 @@ class LoweredStage:
     guards: Guards
     results: dict[str, tuple[Tensor, DType]]  # as they lie in memory, and the types of their arrays
     nodes: list[tuple[int, Node]]  # each lowered node, after the serial number at which its tensors begin
+    values: Scope  # all that have been lowered
 
 
 def supported(operator: str, version: int, custom: Container[str] = ()) -> bool:
@@ -310,8 +311,9 @@ class _Walk:
             tuple(self.steps),
             following,
             {name: tuple(elements) for name, elements in sized.items() if elements is not None},
+            self.boundary.other_ways(self.decisive),
         )
-        return LoweredStage(interface, self.guards, results, self.nodes)
+        return LoweredStage(interface, self.guards, results, self.nodes, self.scope)
 
     def _next_entry(self, passed_on: list[str], unaliased: set[str]) -> Entry:
         available = self.boundary.describe(

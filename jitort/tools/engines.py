@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 from jitort.ir.errors import Error, Fail, InvalidArgument
 from jitort.ir.model_files import DATA_FOLDER
 
+TIMED_PEERS = "onnxruntime", "openvino"
+
 Run = Callable[[Mapping[str, Any]], list[Any]]
 
 

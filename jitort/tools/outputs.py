@@ -15,7 +15,9 @@ _SHOWN = 4
 
 
 def describe(value: Any) -> dict[str, Any]:
-    """Its type, shape and first elements, and the range and mean of numbers, as plain data."""
+    """Its type, shape and first elements, its count of NaNs, and the range and mean of its other numbers."""
+    if table := _table(value):
+        return describe(table[1]) | {"type": "maps", "keys": table[0].tolist()}
     if value is None:
         return {"type": "optional", "shape": [0], "first": []}
     if isinstance(value, dict):
@@ -27,8 +29,15 @@ def describe(value: Any) -> dict[str, Any]:
     first = array.flat[:_SHOWN].tolist()
     about = {"type": str(dtypes.from_numpy(value.dtype)), "shape": list(array.shape), "first": first}
     if array.size and array.dtype.kind != "U":
-        with np.errstate(all="ignore"):
-            about |= {"min": array.min().item(), "mean": array.mean(dtype=np.float64).item(), "max": array.max().item()}
+        rest = array[array == array]
+        about["nans"] = array.size - rest.size
+        if rest.size:
+            with np.errstate(all="ignore"):
+                about |= {
+                    "min": rest.min().item(),
+                    "mean": rest.mean(dtype=np.float64).item(),
+                    "max": rest.max().item(),
+                }
     return about
 
 
@@ -44,11 +53,23 @@ def save_arrays(path: str, values: Mapping[str, Any]) -> None:
 
 
 def _flattened(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
-    if isinstance(value, Mapping | list):
+    if table := _table(value):
+        yield from zip((f"{name}.keys", name), table)
+    elif isinstance(value, Mapping | list):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _flattened(f"{name}.{key}" if name else str(key), item)
     elif value is not None:
         yield name, np.asarray(value)
+
+
+def _table(value: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """For a list of maps that have the same keys, as ZipMap gives: the keys, and a row for each map."""
+    if not (isinstance(value, list) and value and isinstance(value[0], dict)):
+        return None
+    keys = value[0].keys()
+    if any(row.keys() != keys for row in value) or any(map(np.ndim, value[0].values())):
+        return None
+    return np.array(list(keys)), np.array([[row[key] for key in keys] for row in value])
 
 
 def _portable(array: np.ndarray) -> np.ndarray:

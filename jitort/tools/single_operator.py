@@ -71,6 +71,7 @@ def session_for(serialized_node: bytes, opset: int, kinds: tuple[_Kind, ...]) ->
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()])
     options = SessionOptions()
     options.use_per_session_threads = False
+    options.log_severity_level = 3  # A new shape may compile, and there is no model to warm up.
     return InferenceSession(model.SerializeToString(), options)
 
 

@@ -78,11 +78,13 @@ def test_targets_lie_side_by_side_even_if_they_cannot_run_here(tmp_path):
     foreign = "armv8" if choose_target().architecture == "x86_64" else "haswell"
     path = saved(tmp_path, "(float[?, 8] x) => (y) { y = MatMul(x, w) }")
     counts = [jitort.warmup(path, {"x:0": 2}, cpu=cpu, progress=False) for cpu in (foreign, None, foreign, None)]
-    assert counts == [1, 1, 0, 0]
+    assert counts[0] == counts[1] > 0 and counts[2:] == [0, 0]
     assert jitort.warmup(saved(tmp_path, DATA_DEPENDENT), cpu=foreign, progress=False) >= 2
     behind_python = "(string[n] x) => (y) { f = Cast<to=1>(x)  y = Neg(f) }"
+    options = {"inputs": {"x": np.array(["1", "2"])}, "cpu": foreign, "progress": False}
+    assert jitort.warmup(saved(tmp_path, behind_python), **options) == 2
     with pytest.raises(jitort.Fail, match="only a run can reach"):
-        jitort.warmup(saved(tmp_path, behind_python), cpu=foreign, progress=False)
+        jitort.verify_warmup(saved(tmp_path, behind_python), **options)
 
 
 def test_stages_are_compiled_before_any_run_reaches_them(tmp_path, monkeypatch):
@@ -122,7 +124,7 @@ def test_mistakes_are_named(tmp_path, capsys, arguments, cause):
 def test_info_and_clear(tmp_path, cache_dir, capsys):
     jitort.warmup(saved(tmp_path, DATA_DEPENDENT), progress=False)
     assert main(["cache", "info"]) == 0
-    assert ["models", "2"] in [line.split()[:2] for line in capsys.readouterr().out.splitlines()]
+    assert ["models", "4"] in [line.split()[:2] for line in capsys.readouterr().out.splitlines()]
     with open(f"{cache_dir}/models/mine.onnx", "w"):
         assert main(["cache", "clear"]) == 0
     assert sorted(name for _, _, names in os.walk(cache_dir) for name in names) == ["jitort-usage", "mine.onnx"]

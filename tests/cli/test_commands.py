@@ -13,10 +13,10 @@ from support import assert_same, model, rand
 
 import jitort
 from jitort.cli import COMMANDS, main
-from jitort.tools.benchmark.operators import model_source
 from jitort.tools.benchmark.race import Entrant
 from jitort.tools.benchmark.worker import Runner
-from jitort.tools.inputs import complete_feed, read_inputs, signature_of
+from jitort.tools.feeds.inputs import Feeder
+from jitort.tools.models import model_source
 
 SUBTRACTION = "(float[n, 2] a, float[n, 2] b) => (y) { y = Sub(a, b) }"
 
@@ -28,8 +28,8 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 def made_up(inputs, dims, given=None):
-    signature = signature_of(model(f"({inputs}) => (y) {{ y = Constant<value_int = 1>() }}").SerializeToString())
-    return complete_feed(signature, dims, given or {})
+    source = model(f"({inputs}) => (y) {{ y = Constant<value_int = 1>() }}").SerializeToString()
+    return Feeder(source).feed(dims, given or {})
 
 
 def test_run_reads_files_and_saves_outputs(capsys):
@@ -40,26 +40,6 @@ def test_run_reads_files_and_saves_outputs(capsys):
     assert_same(np.load("out.npz")["y"], a - b)
     described = json.loads(capsys.readouterr().out)["outputs"]["y"]
     assert (described["type"], described["shape"], described["max"]) == ("float", [3, 2], (a - b).max())
-
-
-def test_every_way_of_naming_an_input():
-    a, b, signature = rand(3, 2), rand(3, 2), signature_of("m.onnx")
-    os.mkdir("set")
-    np.savez("both.npz", b=b, a=a)
-    for number, (name, value) in enumerate({"a": a, "b": b}.items()):
-        np.save(f"{number}.npy", value)
-        onnx.save_tensor(onnx.numpy_helper.from_array(value), f"set/input_{number}.pb")
-        onnx.save_tensor(onnx.numpy_helper.from_array(value, name), f"{number}.pb")
-    for sources in ["both.npz"], ["set"], ["0.npy", "1.npy"], ["b=1.npy", "a=0.npy"], ["1.pb", "0.pb"]:
-        feed = read_inputs(signature, sources)
-        assert_same([feed["a"], feed["b"]], [a, b])
-
-
-def test_the_path_of_an_input_may_hold_an_equals_sign():
-    os.mkdir("lr=0.1")
-    np.save("lr=0.1/x.npy", value := rand(3, 2))
-    feed = read_inputs(signature_of("m.onnx"), ["b=lr=0.1/x.npy", "lr=0.1/x.npy"])
-    assert_same([feed["a"], feed["b"]], [value, value])
 
 
 def test_made_up_inputs_suit_a_decoder():
@@ -91,7 +71,7 @@ def test_made_up_inputs_follow_given_ones_and_repeat():
 )
 def test_a_call_stands_for_a_model(call, shapes):
     session = jitort.InferenceSession(model_source(call))
-    assert [y.shape for y in session.run(None, complete_feed(session._signature, {}, {}))] == shapes
+    assert [y.shape for y in session.run(None, Feeder(model_source(call)).feed({}, {}))] == shapes
 
 
 def test_names_and_odd_values_are_printed_safely(capsys):
@@ -114,9 +94,9 @@ def test_names_and_odd_values_are_printed_safely(capsys):
         (["bench", "m.onnx", "--warmup", "-1"], "0 or more"),
         (["run", "m.onnx", "--dim", "n=999999999999999999"], "does not fit in memory"),
         (["run", "m.onnx", "--inputs", "wide.npy"], "invalid dimensions"),
-        (["run", "m.onnx", "--inputs", "a.npy", "--dim", "n=4"], "the inputs make it 3"),
+        (["run", "m.onnx", "--inputs", "a.npy", "--inputs", "b=a.npy", "--dim", "n=4"], "the inputs make it 3"),
         (["run", "m.onnx", "--inputs", "c=a.npy"], "Invalid input name: c"),
-        (["run", "m.onnx", *["--inputs", "wide.npy"] * 3], "no input left"),
+        (["run", "m.onnx", "--inputs", "a.npy", "--inputs", "b=a.npy", "--inputs", "wide.npy"], "no input left"),
         (["run", "m.onnx", "--inputs", "junk.pb"], "no valid TensorProto"),
         (["run", "m.onnx", "--inputs", "pickled.npy"], "Cannot read pickled.npy"),
         (["run", "m.onnx", "--inputs", "."], "no files named like input_0.pb"),
@@ -158,8 +138,8 @@ def test_an_absurd_number_of_threads_is_refused(capsys, counts):
 
 def test_warmup_and_cache_write_json(capsys):
     assert main(["warmup", "m.onnx", "--dim", "n=3", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out) == [{"model": "m.onnx", "stages_compiled": 1}]
-    for action, stages in ("clear", 1), ("info", 0):
+    assert json.loads(capsys.readouterr().out) == [{"model": "m.onnx", "stages_compiled": 2}]
+    for action, stages in ("clear", 2), ("info", 0):
         assert main(["cache", action, "--json"]) == 0
         assert json.loads(capsys.readouterr().out)["kinds"]["stages"]["entries"] == stages
 
@@ -198,7 +178,7 @@ def test_bench_gives_no_speedup_for_other_outputs(capsys):
 
 
 def test_a_burst_of_many_runs_does_not_outweigh_the_others():
-    entrant = Entrant(bursts=[[1.0] * 100, [5.0], [6.0]])
+    entrant = Entrant("jitort", "", {}, bursts=[[1.0] * 100, [5.0], [6.0]])
     assert (entrant.percentile(10), entrant.median(), entrant.percentile(90)) == (1, 5, 6)
 
 

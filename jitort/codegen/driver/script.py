@@ -33,6 +33,7 @@ from jitort.ir.compiled.stage import (
 from jitort.ir.compiled.structs import WORD
 from jitort.ir.dataflow import ENTROPY, FUNCTIONS, Dataflow, Interface, Launch, Repetition, Step, Swap, launches_in
 from jitort.ir.dtypes import INT64, STRING
+from jitort.ir.expr import KernelError
 from jitort.ir.loops import Buffer
 from jitort.ir.record import record
 from jitort.ir.sizes import Atom, Size, Var
@@ -77,6 +78,7 @@ def write_script(
         calls=_by_line(writer.calls),
         assertions=_by_line(writer.assertions),
         subjects=_by_line(writer.subjects),
+        other_ways=interface.other_ways,
     )
     notes = {line: ascii(subject) for line, subject in stage.subjects.items()}
     notes |= {line: ascii(assertion.message) for line, assertion in stage.assertions.items()}
@@ -89,6 +91,11 @@ def _mask_words(mask: int) -> list[int]:
     first = max((mask & -mask).bit_length() - 1, 0) // 64
     rest = mask >> 64 * first
     return [first, *memoryview(rest.to_bytes(-(-rest.bit_length() // 64) * WORD, "little")).cast("q")]
+
+
+def _described(failure: KernelError, place: str) -> tuple[int, str, str | None]:
+    before, braces, after = failure.text.partition("{}") if failure.shows_number else (failure.text, "", "")
+    return failure.error.code, f"{place}: {before}", after if braces else None
 
 
 def _by_line(records: dict[Instruction, T]) -> dict[int, T]:
@@ -243,7 +250,7 @@ class _Writer:
         if printed.work_between_pauses:
             arguments += a.constant(printed.work_between_pauses), a.constant(0)  # See `interpreter.launch`.
         call = a.emit(Op.KERNEL, function, tasks, work, self.scratch_at, self.scratch_stride, *arguments)
-        errors = tuple((each.error.code, f"{self.flow.node_of(each)}: {each.text}") for each in printed.errors)
+        errors = tuple(_described(each, self.flow.node_of(each)) for each in printed.errors)
         self.calls[call] = Call(key, launch.nodes, errors)
 
     def repeat(self, loop: Repetition) -> None:

@@ -20,6 +20,7 @@ from jitort.codegen.llvm.ssa import (
     vector_type,
 )
 from jitort.ir import loops, maths, sizes, strides
+from jitort.ir.compiled.abi import ERROR_BITS, MOST_SHOWN
 from jitort.ir.dtypes import BOOL, FLOAT32, DType
 from jitort.ir.expr import Expr, KernelError, node, walk
 from jitort.ir.loops import Assign, Block, Buffer, Call, For, If, Prefetch, Statement, Store, While
@@ -188,7 +189,7 @@ class Emitter:
             case op if op in dots.OPERATIONS:
                 return dots.OPERATIONS[op](f, self.target, *args)
             case "check":
-                return self.check(args[0], args[1], expr.subject)
+                return self.check(expr.subject, *args)
             case "opaque":
                 return f.effect(f"freeze {args[0]}", element, args[0].lanes)
             case "shuffle":
@@ -229,12 +230,24 @@ class Emitter:
             return self.f.branch(test, partial(side, expr.args[1]), partial(side, expr.args[2]))[expr]
         return self.f.select(test, guarded(test, expr.args[1]), guarded(self.negated(test), expr.args[2]))
 
-    def check(self, test: Value, value: Value, failure: KernelError) -> Value:
+    def check(self, failure: KernelError, test: Value, value: Value, shown: Value | None = None) -> Value:
         failed = self.negated(test)
         if self.mask is not None and failed.lanes > 1:
             failed = self.f.binary("and", failed, self.mask)
-        self.f.return_unless(self.negated(self.any(failed)), self.errors.index(failure) + 1)
+        self.f.return_unless(self.negated(self.any(failed)), partial(self.status, failure, failed, shown))
         return self.f.effect(f"freeze {value}", value.element, value.lanes)  # What uses it cannot move before the test.
+
+    def status(self, failure: KernelError, failed: Value, shown: Value | None) -> Value:
+        """As `abi.ERROR_BITS` lays it out."""
+        f, number = self.f, literal(self.errors.index(failure) + 1)
+        if shown is None:
+            return number
+        shown = f.effect(f"freeze {shown}", "i64", shown.lanes)  # What follows cannot move out of the failing path.
+        if shown.lanes > 1:
+            shown = f.select(failed, shown, literal(-MOST_SHOWN))
+            shown = f.effect(f.call_text(f"llvm.vector.reduce.smax.{mangled(shown)}", "i64", [shown]), "i64")
+        shown = f.intrinsic("smin", f.intrinsic("smax", shown, literal(-MOST_SHOWN)), literal(MOST_SHOWN))
+        return f.binary("or", f.binary("shl", shown, literal(ERROR_BITS)), number)
 
     def across(self, expr: Expr, vector: Value) -> Value:
         while vector.lanes > 1:

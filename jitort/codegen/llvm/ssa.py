@@ -184,10 +184,11 @@ class Function:
             return {key: self._join((final[key], latch)) for key in initial}
         return {key: self._join((value, origin), (final[key], latch)) for key, value in initial.items()}
 
-    def return_unless(self, test: Value, status: int) -> None:
-        stop, self.label = self._new_label(), self._new_label()
+    def return_unless(self, test: Value, status: Callable[[], Value]) -> None:
+        stop, result = self._open(), status()
+        lines, self.label = self._close(), self._new_label()
         self.write(f"br {test}, label %{self.label}, label %{stop}")
-        self.scopes[-1].lines += [f"{stop}:", f"ret i64 {status}", f"{self.label}:"]
+        self.scopes[-1].lines += [f"{stop}:", *lines, f"ret {result}", f"{self.label}:"]
 
     def finish(self, name: str, parameters: Sequence[Value], result: Value, kind: str = "i64") -> str:
         lines = [line if line.endswith(":") else f"  {line}" for line in (*self.scopes[0].lines, f"ret {result}")]

@@ -19,6 +19,9 @@ MOST_BYTES = 1 << 47  # more than a process can address
 OPAQUE = 0  # the type of a value that only the host can look into
 SHARED = -1  # see `Value.claim`
 APART = 128  # bytes between words that different threads write
+# The low bits of a kernel's status count its errors from 1. The others hold a number for the error's text.
+ERROR_BITS = 16
+MOST_SHOWN = 10**14  # A number is clamped to this.
 
 
 class Status(IntEnum):
@@ -33,7 +36,7 @@ class Status(IntEnum):
     NEEDS_MEMORY = 6  # `Run.detail` bytes, in `Run.granted`
     NEEDS_HOST = 7  # to carry out a host step
     NEEDS_GROWTH = 8  # of the array that an input lies in
-    FAILED = 9  # `Run.detail` is a kernel's status, which counts its errors from 1.
+    FAILED = 9  # `Run.detail` is a kernel's status.
     OUT_OF_MEMORY = 10
 
 

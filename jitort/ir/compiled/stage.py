@@ -119,7 +119,7 @@ class Call(NamedTuple):
 
     kernel: str
     nodes: tuple[str, ...]
-    errors: tuple[tuple[int, str], ...]  # the error's code and text, for each status from 1 up
+    errors: tuple[tuple[int, str, str | None], ...]  # each one's code, and its text before and after any number
 
 
 class HostStep(NamedTuple):
@@ -152,6 +152,7 @@ class Stage(NamedTuple):
     calls: dict[int, Call]
     assertions: dict[int, Assertion]
     subjects: dict[int, str]  # for other instructions that may fail: a result's name, or a node
+    other_ways: tuple[tuple[Source, int], ...]  # values of elements for which an If goes another way
 
 
 Code = TypeVar("Code", CompiledKernel, Image)

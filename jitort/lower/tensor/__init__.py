@@ -89,7 +89,7 @@ class Tensor(Operand):
                 sizes.atoms(i) if extent == 1 and not isinstance(i, int) else ()
             ):  # The index is dropped, and must still be checked.
                 if isinstance(atom, Data) and atom.expr.op == "check":
-                    element = check(atom.expr.args[0], element, atom.expr.subject)
+                    element = check(atom.expr.args[0], element, atom.expr.subject, *atom.expr.args[2:])
         return element
 
     def element(self, index: Shape) -> Expr:

@@ -211,8 +211,10 @@ class _Evaluation:
         args = [self.expr(arg) for arg in expr.args]
         match expr.op:
             case "check":
-                if np.any(self.active & ~args[0]):
-                    raise expr.subject.error(expr.subject.text)
+                failed, *shown = np.broadcast_arrays(self.active & ~args[0], *args[2:])
+                if failed.any():
+                    text = expr.subject.text
+                    raise expr.subject.error(text.format(shown[0][failed][0]) if shown else text)
                 return args[1]
             case "cast":
                 return convert(args[0], expr.dtype)

@@ -204,7 +204,8 @@ class _Interpreter:
             case "check":
                 if not self.may_guard and not self.expr(expr.args[0]):
                     raise NeedsData
-                require(self.expr(expr.args[0]), expr.subject.text, error=expr.subject.error)
+                shown = map(self.expr, expr.args[2:])
+                require(self.expr(expr.args[0]), expr.subject.text, *shown, error=expr.subject.error)
                 return self.expr(expr.args[1])
             case "cast":
                 return self.cast(expr, self.expr(expr.args[0]))

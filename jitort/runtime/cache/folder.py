@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from jitort.runtime.system.files import is_in_use, open_without_waiting, others_may_write
+from jitort.runtime.system.files import is_in_use, open_without_waiting, other_writer
 from jitort.runtime.system.mapping import map_file
 
 KINDS = "models", "stages", "kernels", "weights", "sources"
@@ -27,8 +27,11 @@ _OUR_NAMES = re.compile(r"[0-9a-f]{32}(\.[a-z]+)?(\.[0-9a-f]{16}\.tmp)?")
 class Listed(NamedTuple):
     last_used: int
     size: int
-    kind: str
-    path: str
+    name: str
+
+    @property
+    def kind(self) -> str:
+        return self.name.partition("/")[0]
 
 
 def read_chunks(file: FileIO | BufferedIOBase, size: int) -> Iterator[memoryview]:
@@ -44,24 +47,32 @@ class Folder:
     def __init__(self, path: str, limit: int) -> None:
         self.path, self.limit = os.path.abspath(path), limit
         self.failure: OSError | None = None  # of the last write that failed
+        self.damaged = ""  # the last entry that failed its checksum
+        self.ignored = ""  # why an entry may not be used, and the cure
+        self.on_ignored: Callable[[str], object] = lambda _: None  # It is called once at most.
+        self.evicts = self.may_change = True
+        self.written: list[str] = []  # while it does not evict
 
     def read(self, name: str) -> bytes | None:
         with suppress(OSError), self._opened(name) as (file, size):
             content = file.read(size)
             if _is_sound(name, [content], file):
                 return content
+            self.damaged = name
         return None
 
     def map(self, name: str, verify: bool = True) -> np.ndarray | None:
         with suppress(OSError), self._opened(name) as (file, size):
             if not verify or _is_sound(name, read_chunks(file, size), file):
                 return map_file(file.fileno(), size + _CHECKSUM_BYTES)[:size]
+            self.damaged = name
         return None
 
     def names(self, group: str) -> list[str]:
         try:
             found = os.listdir(f"{self.path}/{group}")
-        except OSError:
+        except OSError as error:
+            self._note(group, error)
             return []
         return [f"{group}/{name}" for name in sorted(found) if not name.endswith(".tmp")]
 
@@ -76,11 +87,14 @@ class Folder:
     def rename(self, old: str, new: str) -> bool:
         with suppress(OSError):
             os.replace(f"{self.path}/{old}", f"{self.path}/{new}")
+            self.written += [new] * (not self.evicts)
             return True
         return False
 
     def write(self, name: str, chunks: Iterable[bytes | memoryview], size: int) -> bool:
         """Whether it worked. Readers see the old entry or the new one, and never a part."""
+        if not self.may_change:
+            return False
         if size > self.limit // 2:  # It would drive out all else.
             self.failure = OSError(f"an entry of {size:,} bytes takes over half of the limit of {self.limit:,}")
             return False
@@ -95,7 +109,10 @@ class Folder:
                 file.write(checksum.digest())
             if not _unless_in_use(os.replace, temporary, f"{self.path}/{name}"):
                 return False
-            if self._charge(_blocks(size + _CHECKSUM_BYTES)) > self.limit:
+            usage = self._charge(_blocks(size + _CHECKSUM_BYTES))
+            if not self.evicts:
+                self.written.append(name)
+            elif usage > self.limit:
                 self.trim(self.limit - self.limit // 8)  # With a margin, as it takes a look at every entry.
         except OSError as error:
             self.failure = error
@@ -113,25 +130,33 @@ class Folder:
                 for name in filter(_OUR_NAMES.fullmatch, names):
                     with suppress(OSError):  # Another process has just removed it.
                         status = os.lstat(f"{parent}/{name}")
-                        found.append(Listed(status.st_mtime_ns, status.st_size, kind, f"{parent}/{name}"))
+                        group = parent[len(self.path) + 1 :].replace(os.sep, "/")
+                        found.append(Listed(status.st_mtime_ns, status.st_size, f"{group}/{name}"))
         return sorted(found)
 
-    def trim(self, most_bytes: int) -> None:
-        """Entries stay if the system will not delete them while they are in use."""
-        entries = self.entries()
+    def usage(self, counts: Callable[[Listed], bool] | None = None) -> int:
+        """The bytes that entries take, in whole blocks."""
+        return sum(_blocks(entry.size) for entry in filter(counts, self.entries())) * _BLOCK_BYTES
+
+    def trim(self, most_bytes: int, may_go: Callable[[Listed], bool] | None = None) -> list[Listed]:
+        """Gives the entries that it removed. They stay if the system will not delete them while they are in use."""
+        entries, removed = self.entries(), []
         blocks = sum(_blocks(entry.size) for entry in entries)
-        for entry in entries:
+        for entry in filter(may_go, entries):
             if blocks * _BLOCK_BYTES <= most_bytes:
                 break
             with suppress(FileNotFoundError):
-                if not _unless_in_use(os.unlink, entry.path):
+                if not _unless_in_use(os.unlink, f"{self.path}/{entry.name}"):
                     continue
             blocks -= _blocks(entry.size)
-            if entry.kind == "stages":
-                with suppress(OSError):  # Only an empty group goes.
-                    os.rmdir(os.path.dirname(entry.path))
+            removed.append(entry)
+            group = entry.name
+            with suppress(OSError):  # Only an empty group goes.
+                while "/" in (group := group.rpartition("/")[0]):
+                    os.rmdir(f"{self.path}/{group}")
         with suppress(FileNotFoundError):
             os.truncate(f"{self.path}/{_LEDGER}", blocks)
+        return removed
 
     def _charge(self, blocks: int) -> int:
         """Add to the ledger, and return the bytes in use."""
@@ -148,15 +173,34 @@ class Folder:
     @contextmanager
     def _opened(self, name: str) -> Iterator[tuple[FileIO, int]]:
         """The entry's file, and the size of its content."""
-        with open_without_waiting(path := f"{self.path}/{name}") as file:
+        try:
+            file = open_without_waiting(path := f"{self.path}/{name}")
+        except OSError as error:
+            self._note(name, error)
+            raise
+        with file:
             status = os.fstat(file.fileno())
-            if others_may_write(status):
-                raise PermissionError("Entries hold code, and another user could have written this one")
+            if writer := other_writer(status):
+                cure = f"`chown -R root` on {self.path}" if writer == "owner" else f"`chmod -R go-w {self.path}`"
+                who = "another user owns it" if writer == "owner" else "a group or others may write to it"
+                self._ignore(f"The entry {name} is ignored, since it may hold code and {who}. Run {cure}")
+                raise PermissionError
             if status.st_size < _CHECKSUM_BYTES:
+                self.damaged = name
                 raise OSError("The entry is cut short")
-            with suppress(OSError):  # The folder is read-only.
-                os.utime(path)
+            if self.may_change:
+                with suppress(OSError):  # The folder is read-only.
+                    os.utime(path)
             yield file, status.st_size - _CHECKSUM_BYTES
+
+    def _note(self, name: str, error: OSError) -> None:
+        if isinstance(error, PermissionError) and not is_in_use(error):
+            self._ignore(f"This user may not read {name}. As the folder's owner, run `chmod -R go+rX {self.path}`")
+
+    def _ignore(self, reason: str) -> None:
+        if not self.ignored:
+            self.ignored = reason
+            self.on_ignored(reason)
 
 
 def _open_private(path: str, flags: int) -> int:

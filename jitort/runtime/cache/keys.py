@@ -13,9 +13,11 @@ import numpy as np
 import xxhash
 
 from jitort.runtime.system.libraries import SYSTEM
+from jitort.runtime.version import __version__
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _UNINVOLVED = "__pycache__", "cli", "compat", "tools"
+_PREFIX = 8  # digits
 _IMPORTED_LATE = "onnx", "onnx_weekly", "ml_dtypes", "llvmlite"  # They define operators, convert weights and compile.
 
 
@@ -33,7 +35,7 @@ def _hash_sources() -> str:
     return digest.hexdigest()
 
 
-def _installed() -> list[str]:
+def _installed() -> dict[str, str]:
     """The versions of what a warm start does not import. `importlib.metadata` would add tens of milliseconds to it."""
     found: dict[str, str] = {}
     for folder in sys.path:
@@ -41,8 +43,8 @@ def _installed() -> list[str]:
             for name in sorted(os.listdir(folder or os.curdir)):
                 package, _, rest = name.partition("-")
                 if package in _IMPORTED_LATE and rest.endswith((".dist-info", ".egg-info")):
-                    found.setdefault(package, f"{package} {rest.rpartition('.')[0]}")
-    return sorted(found.values())
+                    found.setdefault(package, rest.rpartition(".")[0])
+    return dict(sorted(found.items()))
 
 
 SOURCES, _INSTALLED = _hash_sources(), _installed()
@@ -54,12 +56,27 @@ def sources_are_unchanged() -> bool:
     return _hash_sources() == SOURCES and _installed() == _INSTALLED
 
 
+def versions() -> dict[str, str]:
+    """The architecture is left to the target's name, since a warm-up may be for another."""
+    # Python's settles the Unicode tables by which names are quoted.
+    python = f"{sys.implementation.name} {sys.version_info[0]}.{sys.version_info[1]}"
+    own = {"jitort": f"{__version__}+{SOURCES[:12]}", "python": python, "system": SYSTEM, "numpy": np.__version__}
+    return own | _INSTALLED
+
+
 @cache
 def _versions() -> str:
-    python = sys.implementation.name, sys.version_info[:2]  # It settles the Unicode tables by which names are quoted.
-    # The architecture is left to the target's name, since a warm-up may be for another.
-    return ascii((SOURCES, python, SYSTEM, np.__version__, _INSTALLED))
+    return xxhash.xxh3_128_hexdigest(ascii((SOURCES, versions())).encode())
 
 
 def key_of(*parts: object) -> str:
-    return xxhash.xxh3_128_hexdigest(ascii((_versions(), parts)).encode())
+    """It starts alike for all that the same versions make."""
+    return _versions()[:_PREFIX] + hash_of(_versions(), *parts)[_PREFIX:]
+
+
+def is_current(key: str) -> bool:
+    return key[:_PREFIX] == _versions()[:_PREFIX]
+
+
+def hash_of(*parts: object) -> str:
+    return xxhash.xxh3_128_hexdigest(ascii(parts).encode())

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -26,6 +27,7 @@ Values: TypeAlias = Mapping[str, Any]
 Compile: TypeAlias = Callable[[Entry, Mapping[str, Sample], MemoryStore], Stage]
 
 MOST_STAGES = 128  # of each entry, beside those that a warm-up has specialised
+_MOST_NAMED = 6
 
 
 class CacheInfo(NamedTuple):
@@ -33,6 +35,17 @@ class CacheInfo(NamedTuple):
     programs: int
     plans: int
     compilations: int
+
+
+def describe_stage(entry: Entry, samples: Iterable[Sample]) -> str:
+    """For messages. Arguments of one shape are named once, as a decoder has dozens."""
+    names: dict[tuple[int, ...], str] = {}
+    for info, sample in zip(entry.available, samples):
+        if sample.dtype and not info.name.startswith("\0"):
+            names.setdefault(sample.shape, info.name)
+    shapes = ", ".join(f"{name!r} {list(shape)}" for shape, name in islice(names.items(), _MOST_NAMED))
+    form = " that writes in place" if entry.aliases else " of a loop's body" if entry.scope else ""
+    return f"a stage{form} for {shapes or 'these values'}"
 
 
 class LoadedStage:
@@ -71,6 +84,8 @@ class Program:
         self._dispatchers: WeakValueDictionary[Entry, Dispatcher] = WeakValueDictionary()
         self._by_address: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._compilations, self._lock = 0, Lock()
+        self.has_answered = self._has_warned = False
+        self.on_provided: Callable[[Entry, tuple[Sample, ...]], object] = lambda *_: None
         # A run holds the list that is current when it starts. Whatever it may still read is put there, not freed.
         self.retired: list[Any] = []
 
@@ -92,6 +107,7 @@ class Program:
             return probe(self.driver, stages, samples, self._threads, wanted)
 
         entry = dispatcher.entry
+        self.on_provided(entry, tuple(samples))
         with self._lock:
             if dispatcher.specialised is None:
                 stored = filter(self.store.fetch_weights, self.store.stages(entry, specialised=True))
@@ -119,11 +135,16 @@ class Program:
         )
 
     def _compiled(self, entry: Entry, samples: list[Sample]) -> Stage:
-        began = time.perf_counter()
+        began, is_late = time.perf_counter(), self.has_answered
         stage = self._compile(entry, dict(zip(entry.arguments, samples)), self.store)
         self.store.keep_stage(entry, stage)
         self._compilations += 1
-        self._log.write(logging.INFO, f"Compiled {len(stage.calls)} calls in {time.perf_counter() - began:.3f} s")
+        seconds = time.perf_counter() - began
+        self._log.write(logging.INFO, f"Compiled {len(stage.calls)} calls in {seconds:.3f} s")
+        if is_late and not self._has_warned:
+            self._has_warned = True
+            cause = f"A run waited {seconds:.2f} s for the compiler, which needed {describe_stage(entry, samples)}"
+            self._log.write(logging.WARNING, f"{cause}. {self.store.why_missing()}. A session warns of this once")
         return stage
 
     def _load(self, stage: Stage) -> LoadedStage:

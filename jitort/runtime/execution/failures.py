@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jitort.ir.compiled.abi import Run, Status, Value
+from jitort.ir.compiled.abi import ERROR_BITS, MOST_SHOWN, Run, Status, Value
 from jitort.ir.compiled.script import HEADER, Op
 from jitort.ir.compiled.stage import Stage
 from jitort.ir.dtypes import BY_CODE as TYPES
@@ -23,8 +23,10 @@ def failure_of(run: Run, status: int, stage: Stage) -> Error:
     if op in (Op.ASSERT, Op.QUOTIENT):
         return Sizes(stage, frame).broken(line)
     if op == Op.KERNEL:
-        code, message = stage.calls[line].errors[run.detail - 1]
-        return BY_CODE[code](message)
+        shown, number = divmod(run.detail, 1 << ERROR_BITS)
+        code, before, after = stage.calls[line].errors[number - 1]
+        clamped = {MOST_SHOWN: " or more", -MOST_SHOWN: " or less"}.get(shown, "")
+        return BY_CODE[code](before if after is None else f"{before}{shown}{clamped}{after}")
     given = _described(frame.values[at[1]])
     if op == Op.ITEM:
         return InvalidArgument(f"{subject}: a count of trips or a condition must have one element, and is {given}")

@@ -58,5 +58,9 @@ class MemoryStore:
         """Whether all the weights of such a stage are here now."""
         return False
 
+    def why_missing(self) -> str:
+        """Why it has just had no stage to offer, and the cure."""
+        return "The cache is off, so nothing can be compiled ahead of time. See JITORT_CACHE_DIR and JITORT_CACHE_SIZE"
+
     def keep_stage(self, entry: Entry, stage: Stage, specialised: bool = False) -> None:
         """Leave it for other sessions."""

@@ -33,12 +33,7 @@ class Request:
         self._asked, self._program = tuple(asked) or tuple(info.name for info in signature.outputs), program
         self.overrides_defaults = len(self.entry.available) > len(signature.inputs)
         self._outputs = signature.outputs
-        taken, given = {info.name for info in self.entry.available}, set(self._asked)
-        overwritten = {alias.output for alias in aliases if alias.axis is None and alias.input in given}
-        aliases = tuple(
-            alias._replace(output="") if alias.output in taken | overwritten else alias for alias in aliases
-        )
-        self.entry = self.entry._replace(aliases=aliases)
+        self.entry = with_aliases(self.entry, aliases, self._asked)
         self._names, self._growing = self.entry.arguments, self.entry.strided | buffers
         self.invocation = self._invocation(self.entry)
         # If so, a feed that a stage accepts is like one that has been admitted before, and needs no second look.
@@ -63,10 +58,13 @@ class Request:
                 outputs = executor.run(self.invocation, tuple([feed[name] for name in self._names]), False)
                 if outputs is not None:
                     return outputs
-            return executor.run(self.invocation, self.admit(feed)) or []
+            outputs = executor.run(self.invocation, self.admit(feed)) or []
         except NeedsFewerOutputs:
-            pass
-        return executor.run(self.alone, self.admit(feed)) or []
+            outputs = None
+        if outputs is None:
+            outputs = executor.run(self.alone, self.admit(feed)) or []
+        self._program.has_answered = True  # A first run always comes this way.
+        return outputs
 
     @cached_property
     def alone(self) -> Invocation:
@@ -85,6 +83,14 @@ class SparseRequest(Request):
         sparse = {info.name for info in self._outputs if info.is_sparse}
         results = zip(self._asked, super().run(executor, feed))
         return [SparseTensor.from_dense(result) if name in sparse else result for name, result in results]
+
+
+def with_aliases(entry: Entry, aliases: Collection[Alias], asked: Collection[str]) -> Entry:
+    """The order in which a caller names them makes no difference to the entry."""
+    overwritten = {alias.output for alias in aliases if alias.axis is None and alias.input in asked}
+    closed = overwritten | {info.name for info in entry.available}
+    ordered = sorted(aliases, key=lambda alias: alias.input)
+    return entry._replace(aliases=tuple(a._replace(output="") if a.output in closed else a for a in ordered))
 
 
 def only(entry: Entry, outputs: Collection[str]) -> Entry:

@@ -6,6 +6,7 @@ import os
 import stat
 import sys
 from io import FileIO
+from typing import Literal
 
 _IN_USE = 5, 32, 1224  # ERROR_ACCESS_DENIED, ERROR_SHARING_VIOLATION, ERROR_USER_MAPPED_FILE
 
@@ -17,11 +18,13 @@ def open_without_waiting(path: str) -> FileIO:
     return FileIO(path, opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))
 
 
-def others_may_write(status: os.stat_result) -> bool:
+def other_writer(status: os.stat_result) -> Literal["owner", "others"] | None:
     """Anyone but the user and root. A status does not tell on Windows, where the folder's access list is trusted."""
     if sys.platform == "win32":
-        return False
-    return status.st_uid not in (0, os.geteuid()) or bool(status.st_mode & (stat.S_IWGRP | stat.S_IWOTH))
+        return None
+    if status.st_uid not in (0, os.geteuid()):
+        return "owner"
+    return "others" if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) else None
 
 
 def is_in_use(error: OSError) -> bool:

@@ -48,6 +48,19 @@ def _best_target() -> Target:
     return targets[-1]
 
 
+def processor_name(root: Path = Path("/")) -> str:
+    """With its model's numbers, since virtual machines give several generations one name."""
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", _read(root / "proc/cpuinfo"), re.MULTILINE))
+    numbers = [
+        f"{key} {fields[key]}" for key in ("cpu family", "model", "CPU implementer", "CPU part") if key in fields
+    ]
+    if not numbers:
+        import platform
+
+        return platform.processor() or ARCHITECTURE
+    return ", ".join([fields.get("model name", ARCHITECTURE), *numbers])
+
+
 def default_threads(root: Path = Path("/")) -> int:
     """One for each physical core that the process may use, and no more than its container's quota pays for."""
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)

@@ -1,6 +1,6 @@
-"""Times one model in several engines, and compares their outputs.
+"""Times engines and models, and compares their outputs.
 
-The engines take turns in short bursts, so a slow spell of the machine falls on all of them.
+They take turns in short bursts, so a slow spell of the machine falls on all of them.
 """
 
 from __future__ import annotations
@@ -24,17 +24,26 @@ _PAUSE_SECONDS = 0.05  # for the previous engine's threads to stop spinning
 
 @dataclass
 class Entrant:
-    """What became of one engine."""
+    """An engine with a model, and what became of it."""
 
+    engine: str
+    model: str | bytes
+    feed: Mapping[str, Any]
     failure: Error | None = None
     start_seconds: float = math.nan
-    difference: float = math.inf  # of its outputs from the first engine's
+    outputs: list[Any] | None = None
     bursts: list[list[float]] = field(default_factory=list)  # the seconds of each run
     peak_bytes: int | None = None
 
     def median(self) -> float:
         """Of the bursts' medians."""
-        return float(np.median([np.median(burst) for burst in self.bursts]))
+        return float(np.median(self.medians()))
+
+    def medians(self) -> list[float]:
+        return [float(np.median(burst)) for burst in self.bursts]
+
+    def difference(self, other: Entrant) -> float:
+        return overall_difference(self.outputs, other.outputs)
 
     def percentile(self, percent: float) -> float:
         """Each burst weighs the same, as in the median, however many runs it got through."""
@@ -43,39 +52,35 @@ class Entrant:
 
 
 def race(
-    engines: Sequence[str],
-    model: str | bytes,
-    feed: Mapping[str, Any],
+    entrants: Sequence[Entrant],
     setup: Setup,
     *,
     rounds: int,
     burst_seconds: float,
     warmup: int = 0,
     on_turn: Callable[[], object] = lambda: None,
-) -> dict[str, Entrant]:
-    """Each engine has a turn to start and warm up, and then one in each round. One that fails drops out."""
-    entrants = {engine: Entrant() for engine in engines}
+) -> None:
+    """Each has a turn to start and warm up, and then one in each round. One that fails drops out."""
 
     @contextmanager
-    def turn(engine: str) -> Iterator[Entrant]:
-        time.sleep(_PAUSE_SECONDS if setup.threads > 1 and len(engines) > 1 else 0)
+    def turn(entrant: Entrant) -> Iterator[None]:
+        time.sleep(_PAUSE_SECONDS if setup.threads > 1 and len(entrants) > 1 else 0)
         try:
-            yield entrants[engine]
+            yield
         except Error as error:
-            entrants[engine].failure = error
+            entrant.failure = error
         on_turn()
 
     with ExitStack() as stack:
-        runners, outputs = {}, {}
-        for engine in engines:
-            with turn(engine) as entrant:
-                runners[engine] = runner = stack.enter_context(closing(Runner()))
-                outputs[engine], entrant.start_seconds = runner.ask("start", engine, model, setup, feed)
-                entrant.difference = overall_difference(outputs[engine], outputs.get(engines[0]))
+        runners = []
+        for entrant in entrants:
+            runners.append(runner := stack.enter_context(closing(Runner())))
+            with turn(entrant):
+                start = entrant.engine, entrant.model, setup, entrant.feed
+                entrant.outputs, entrant.start_seconds = runner.ask("start", *start)
                 runner.ask("burst", 0, warmup)
-        for engine in [*engines] * rounds:
-            with turn(engine) as entrant:
+        for entrant, runner in [*zip(entrants, runners)] * rounds:
+            with turn(entrant):
                 if not entrant.failure:
-                    entrant.bursts.append(runners[engine].ask("burst", burst_seconds, 1))
-                    entrant.peak_bytes = runners[engine].ask("peak_bytes")
-    return entrants
+                    entrant.bursts.append(runner.ask("burst", burst_seconds, 1))
+                    entrant.peak_bytes = runner.ask("peak_bytes")

@@ -1,27 +1,34 @@
-"""Times a model over sizes and thread counts."""
+"""Times models over sizes and thread counts."""
 
 from __future__ import annotations
 
 import math
 import operator
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from importlib.metadata import packages_distributions, version
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import Any, NamedTuple
+
+from tqdm import tqdm
 
 from jitort.ir.errors import InvalidArgument
 from jitort.runtime.cache.configuration import CACHE_DIR, CACHE_ONLY
-from jitort.runtime.system.processor import default_threads
+from jitort.runtime.cache.keys import versions
+from jitort.runtime.system.processor import choose_target, default_threads, processor_name
+from jitort.tools.benchmark.baseline import Baseline, Limit
+from jitort.tools.benchmark.race import Entrant, race
+from jitort.tools.engines import TIMED_PEERS, Setup, require_peer
+from jitort.tools.feeds.inputs import Feeder
+from jitort.tools.models import ModelLike, label_of, model_source
 
-if TYPE_CHECKING:
-    from jitort.tools.benchmark.race import Entrant
-
-PEERS = "onnxruntime", "openvino"
 _ROUNDS = 7
+_MOST_RACES = 4  # at a point that seems slower than its baseline
 
 
 class Timing(NamedTuple):
-    """One engine at one point of a sweep. If it has a `failure`, it has no figures."""
+    """One engine with one model at one point of a sweep. If it has a `failure`, it has no figures."""
 
     engine: str
     dims: dict[str, int]  # the sizes of all the open dimensions
@@ -34,66 +41,136 @@ class Timing(NamedTuple):
     peak_bytes: int | None = None  # of the engine's whole process
     difference: float | None = None  # of a peer's outputs from jitort's, as a relative RMS
     failure: str | None = None
+    bursts_ms: Sequence[float] = ()  # the median of each
+    model: str = ""
+    model_hash: str = ""  # of its file and its external data
+    processor: str = ""
+    target: str = ""
+    versions: Mapping[str, str] = {}
+    slowdown: float | None = None  # against the baseline
+    noise: float | None = None  # of that ratio
+    is_too_slow: bool | None = None
 
 
 def benchmark(
-    model: str | bytes | os.PathLike[str],
+    model: ModelLike | Sequence[ModelLike],
     dims: Mapping[str, int | Iterable[int]] | None = None,
     *,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, Any] | Callable[[Feeder], Mapping[str, Any]] | None = None,
     threads: int | Iterable[int] | None = None,
     against: str | Iterable[str] = (),
     seconds: float = 1.0,
     warmup: int = 3,
+    baseline: Iterable[Timing | Mapping[str, Any]] | None = None,
+    max_slowdown: float = 1.1,
     progress: bool = True,
 ) -> list[Timing]:
-    """Time a model, or one operator such as `"MatMul(float[n,512], const float[512,512])"`.
+    """Time a model, such as a path or `"Relu(MatMul(float[n,512], const float[512,512]))"`, or a list of them in turns.
 
     Every combination of `dims` and `threads` is timed for `seconds`, after `warmup` runs, in jitort and then in each
     engine in `against`. What `inputs` lacks is made up. A peer's failure is recorded, and jitort's is raised.
+    `baseline` is an earlier result.
     """
-    from tempfile import TemporaryDirectory
-
-    from tqdm import tqdm
-
-    from jitort.graph.file.saving import copy_if_linked
-    from jitort.tools.benchmark.operators import model_source
-    from jitort.tools.benchmark.race import race
-    from jitort.tools.engines import Setup, require_peer
-    from jitort.tools.inputs import complete_feed, signature_of, with_sizes
-    from jitort.tools.samples import sizes_in
-
-    peers = list(dict.fromkeys([against] if isinstance(against, str) else against))
-    for peer in peers:
-        require_peer(peer, PEERS)
+    engines = ["jitort", *dict.fromkeys([against] if isinstance(against, str) else against)]
+    for peer in engines[1:]:
+        require_peer(peer, TIMED_PEERS)
     if not 0 <= seconds < math.inf or warmup < 0:
         raise InvalidArgument(f"The seconds and the warm-up must be finite and 0 or more, not {seconds} and {warmup}")
     swept = {name: _listed(f"The dimension {name!r}", sizes, 0) for name, sizes in (dims or {}).items()}
     counts = _listed("The number of threads", default_threads() if threads is None else threads, 1)
-    points = list(product(product(*swept.values()), counts))
-    source, engines = model_source(model), ["jitort", *peers]
-    signature = signature_of(source)
+    used = versions() | {peer: version(_distribution(peer)) for peer in engines[1:]}
+    blank = Timing("", {}, 0, processor=processor_name(), target=choose_target().name, versions=used)
+    gate = None if baseline is None else Baseline(baseline, blank.processor, blank.target, max_slowdown)
 
-    timings = []
-    turns = len(points) * len(engines) * (1 + _ROUNDS)
-    with (
-        TemporaryDirectory(prefix="jitort-bench-") as empty_cache,
-        TemporaryDirectory(prefix="jitort-bench-") as copies,
-        tqdm(total=turns, desc="timing", unit="turn", leave=False, disable=None if progress else True) as bar,
-    ):
-        source = copy_if_linked(source, copies) if peers and isinstance(source, str) else source
-        for sizes, count in points:
-            feed = complete_feed(signature, dict(zip(swept, sizes)), inputs or {})
-            setup = Setup(count, config={CACHE_DIR: empty_cache, CACHE_ONLY: "0"})
-            entrants = race(
-                engines, source, feed, setup, rounds=_ROUNDS, burst_seconds=seconds / _ROUNDS, warmup=warmup,
-                on_turn=bar.update,
-            )  # fmt: skip
-            if failure := entrants["jitort"].failure:
-                raise with_sizes(failure, signature, feed)
-            point = sizes_in(signature.inputs, feed)
-            timings += [_summarize(Timing(engine, point, count), entrant) for engine, entrant in entrants.items()]
+    with TemporaryDirectory(prefix="jitort-bench-") as folder:
+        models: Any = model if isinstance(model, list | tuple) else [model]
+        subjects = [_Subject(each, inputs or {}, folder if engines[1:] else None) for each in models]
+        points = list(product(_sweep(subjects, swept), counts))
+        turns = len(points) * len(subjects) * len(engines) * (1 + _ROUNDS)
+        config = {CACHE_DIR: mkdtemp(dir=folder), CACHE_ONLY: "0"}
+
+        timings = []
+        with tqdm(total=turns, desc="timing", unit="turn", leave=False, disable=None if progress else True) as bar:
+            pace: dict[str, Any] = {"burst_seconds": seconds / _ROUNDS, "warmup": warmup, "on_turn": bar.update}
+            for sizes, count in points:
+                run = partial(race, setup=Setup(count, config=config), rounds=_ROUNDS, **pace)
+                timings += _time_point(subjects, engines, sizes, blank._replace(threads=count), run, gate)
     return timings
+
+
+def _time_point(
+    subjects: Sequence[_Subject],
+    engines: Sequence[str],
+    sizes: Mapping[str, int],
+    blank: Timing,
+    run: Callable[[list[Entrant]], None],
+    gate: Baseline | None,
+) -> list[Timing]:
+    feeds = [subject.feed(sizes) for subject in subjects]
+    heads = [subject.head(blank, sizes, feed) for subject, feed in zip(subjects, feeds)]
+    limits = [gate.limit(head.dims, head.threads, n) if gate else None for n, head in enumerate(heads)]
+    teams = [[Entrant(engine, subject.source, feed) for engine in engines] for subject, feed in zip(subjects, feeds)]
+    run([entrant for team in teams for entrant in team])
+    timings = []
+    for subject, (ours, *peers), head, limit in zip(subjects, teams, heads, limits):
+        if ours.failure:
+            raise subject.feeder.with_sizes(ours.failure, ours.feed)
+        timings.append(_judged(head, ours, limit, run) if limit else _summarize(head, ours, ours))
+        timings += [_summarize(head, peer, ours) for peer in peers]
+    return timings
+
+
+def _judged(head: Timing, ours: Entrant, limit: Limit, run: Callable[[list[Entrant]], None]) -> Timing:
+    for _ in range(_MOST_RACES - 1):  # A slow spell passes, and a new process has other memory.
+        if limit.slowdown(_bursts_ms(ours)) > limit.max_slowdown:
+            run([again := Entrant(ours.engine, ours.model, ours.feed)])
+            ours.bursts += again.bursts
+    timing = _summarize(head, ours, ours)
+    slowdown, noise = limit.slowdown(timing.bursts_ms), limit.noise(timing.bursts_ms)
+    return timing._replace(slowdown=slowdown, noise=noise, is_too_slow=slowdown > max(limit.max_slowdown, 1 + noise))
+
+
+class _Subject:
+    """One of the models."""
+
+    def __init__(self, model: ModelLike, inputs: Any, copies: str | None) -> None:
+        """`copies` is a folder, if peers will read the model."""
+        from jitort.graph.file.saving import copy_if_linked
+
+        self.label, self.feeder = label_of(model), Feeder(source := model_source(model))
+        self.source = copy_if_linked(source, mkdtemp(dir=copies)) if copies and isinstance(source, str) else source
+        self.given = inputs(self.feeder) if callable(inputs) else inputs
+        self.foreign: set[str] = set()  # dimensions that only other models have
+
+    def own(self, dims: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: sizes for name, sizes in dims.items() if name not in self.foreign}
+
+    def feed(self, sizes: Mapping[str, int]) -> dict[str, Any]:
+        return self.feeder.feed(self.own(sizes), self.given)
+
+    def head(self, blank: Timing, sizes: Mapping[str, int], feed: Mapping[str, Any]) -> Timing:
+        dims = self.feeder.sizes(self.own(sizes), self.given, feed)
+        return blank._replace(dims=dims, model=self.label, model_hash=self.feeder.digest)
+
+
+def _sweep(subjects: Sequence[_Subject], swept: Mapping[str, list[int]]) -> list[dict[str, int]]:
+    """Every combination of sizes. Names that stand for one dimension go in step."""
+    if not subjects:
+        raise InvalidArgument("There is no model to time")
+    for name in swept:
+        if any(subject.feeder.has_dimension(name) for subject in subjects):
+            for subject in subjects:
+                subject.foreign |= set() if subject.feeder.has_dimension(name) else {name}
+    common = subjects[0].feeder.dimensions(subjects[0].own(swept), subjects[0].given).common
+    leads = {name: common.get(name, name) for name in swept}
+    free = list(dict.fromkeys(leads.values()))
+    points = (dict(zip(free, sizes)) for sizes in product(*(swept[name] for name in free)))
+    return [{name: point[lead] for name, lead in leads.items()} for point in points]
+
+
+def _distribution(peer: str) -> str:
+    """onnxruntime has several, such as onnxruntime-gpu."""
+    return packages_distributions().get(peer, [peer])[0]
 
 
 def _listed(what: str, numbers: int | Iterable[int], least: int) -> list[int]:
@@ -103,15 +180,21 @@ def _listed(what: str, numbers: int | Iterable[int], least: int) -> list[int]:
     return list(dict.fromkeys(listed))
 
 
-def _summarize(timing: Timing, entrant: Entrant) -> Timing:
+def _bursts_ms(entrant: Entrant) -> list[float]:
+    return [1e3 * seconds for seconds in entrant.medians()]
+
+
+def _summarize(timing: Timing, entrant: Entrant, ours: Entrant) -> Timing:
     if entrant.failure:
-        return timing._replace(failure=entrant.failure.cause)
+        return timing._replace(engine=entrant.engine, failure=entrant.failure.cause)
     return timing._replace(
+        engine=entrant.engine,
         runs=sum(map(len, entrant.bursts)),
         median_ms=1e3 * entrant.median(),
         p10_ms=1e3 * entrant.percentile(10),
         p90_ms=1e3 * entrant.percentile(90),
         compile_ms=1e3 * entrant.start_seconds,
         peak_bytes=entrant.peak_bytes,
-        difference=None if timing.engine == "jitort" else entrant.difference,
+        difference=None if entrant is ours else entrant.difference(ours),
+        bursts_ms=_bursts_ms(entrant),
     )

@@ -20,13 +20,12 @@ from tqdm import tqdm
 
 from jitort.graph.file.saving import without_links
 from jitort.ir import errors
-from jitort.ir.compiled.signature import Signature
 from jitort.ir.model_files import DATA_FOLDER
 from jitort.runtime.cache.configuration import CACHE_DIR, CACHE_ONLY
 from jitort.tools.check.pieces import Cutter, Piece, ancestors, needs, results
 from jitort.tools.differences import contrast, is_rounded, worst_difference
 from jitort.tools.engines import Setup, open_model, reason
-from jitort.tools.inputs import signature_of, with_sizes
+from jitort.tools.feeds.inputs import Feeder
 
 Values = dict[str, Any]
 Kind = Literal["alone", "fused", "accumulated"]  # which of the three searches found it
@@ -64,15 +63,15 @@ class _PeerFailure(errors.Fail):
     """The peer cannot run a piece."""
 
 
-def check(
-    model: str | bytes, make_feed: Callable[[Signature], Values], against: str, tolerance: float, threads: int
+def check_nodes(
+    model: str | bytes, make_feed: Callable[[Feeder], Values], against: str, tolerance: float, threads: int
 ) -> Verdict:
     verdict = Verdict(against, tolerance)
     try:
-        signature = signature_of(model)
+        feeder = Feeder(model)
     except (errors.NotImplemented, errors.InvalidGraph, errors.Fail) as error:
         return Verdict(against, tolerance, supported=False, failure=error.cause)
-    feed = make_feed(signature)
+    feed = make_feed(feeder)
     proto, data_folder = without_links(model)
     whole = Piece(proto, feed)
 
@@ -89,7 +88,7 @@ def check(
                 search.theirs(whole)
             except _PeerFailure:
                 refusal = errors.InvalidArgument(f"Both jitort and {against} refuse the inputs: {error.cause}")
-                raise with_sizes(refusal, signature, feed) from None
+                raise feeder.with_sizes(refusal, feed) from None
             return Verdict(against, tolerance, failure=error.cause)
         verdict.first = search.find(outputs)
     return verdict

@@ -90,7 +90,7 @@ def test_rotary_embedding(attributes, shape, positions):
 def test_a_position_beyond_the_rotary_cache_is_an_error():
     feeds = {"x": rand(1, 2, 16), "p": i64([[0, 32]])}
     proto = model_for("y = com.microsoft.RotaryEmbedding(x, p, cos, sin)", feeds, **rotary_caches())
-    with pytest.raises(jitort.InvalidArgument, match="position is out of range"):
+    with pytest.raises(jitort.InvalidArgument, match=r"position -?[0-9]+ is out of range"):
         session(proto).run(None, feeds)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import RANDOM, agrees, assert_same, i64, model_for, rand, session
+from support import RANDOM, agrees, assert_same, i64, model, model_for, rand, session
 
 import jitort
 
@@ -129,3 +129,15 @@ def test_an_axis_of_one_element_is_checked_too(node):
     assert opened.run(None, feeds)[0].item() == feeds["x"].item()
     with pytest.raises(jitort.InvalidArgument, match="out of range"):
         opened.run(None, feeds | {"at": i64([[1]])})
+
+
+@pytest.mark.parametrize(("bad", "shown"), [(7, "7"), (-8, "-8"), (2**40, str(2**40)), (-(2**63), "-10+ or less")])
+@pytest.mark.parametrize("nodes", ["y = Gather(x, at)", "y = GatherElements(x, at)"])
+def test_an_index_error_gives_the_index(nodes, bad, shown):
+    at = np.arange(37) % 7 - 3
+    at[21] = bad
+    with pytest.raises(jitort.InvalidArgument, match=f"the index {shown} is out of range"):
+        run(nodes, dict(x=rand(7), at=at))
+    with pytest.raises(jitort.InvalidArgument, match=f"the index {bad} is out of range for a dimension of 7"):
+        folded = model(f"(float[1] z) => (y) {{ {nodes.replace('y =', 'g =')}  y = Add(g, z) }}", x=rand(7), at=at)
+        session(folded).run(None, dict(z=rand(1)))

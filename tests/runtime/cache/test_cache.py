@@ -67,7 +67,7 @@ def test_the_key_follows_options_and_versions(tmp_path, monkeypatch):
     for compilations in 1, 0:
         assert check_layer(jitort.InferenceSession(path, unfused), weight) == compilations
         assert check_layer(jitort.InferenceSession(path, replaced), other) == compilations
-    monkeypatch.setattr(keys, "_versions", lambda: ("edited",))
+    monkeypatch.setattr(keys, "_versions", lambda: "ed17ed00")
     assert check_layer(open_with(path), weight) == 1
 
 

@@ -228,10 +228,11 @@ def _row(stack: Tensor, position: Tensor) -> Tensor:
         return stack.pick(0, _place(known_size(position) if known is None else known, count))
     given = position[(0,) * position.rank].cast(INT64)
     place = where(given < 0, given + count, given)
-    inside, failure = (place >= 0) & (place < count), KernelError("the position is out of range for the sequence")
-    index = as_index(check(inside, place, failure))
+    inside = (place >= 0) & (place < count)
+    failure = KernelError("the position {} is out of range for the sequence", shows_number=True)
+    index = as_index(check(inside, place, failure, given))
     # The value is checked too, since the index drops out where there is one part, or all are the same.
-    return compute(stack.shape[1:], lambda *i: check(inside, stack[index, *i], failure))
+    return compute(stack.shape[1:], lambda *i: check(inside, stack[index, *i], failure, given))
 
 
 def _axis(axis: int, rank: int) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jitort.ir.dtypes import FLOAT32, INT32
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.expr import where
+from jitort.ir.expr import check_below, lift
 from jitort.ir.guards import require
 from jitort.lower.ops.nn.normalization import inverse_rms, layer_normalization, rms_normalization, stashed
 from jitort.lower.ops.operands import plus, require_shape, require_together
@@ -80,7 +80,10 @@ def embed_layer_normalization(
 
 def _rows(table: Tensor, ids: Tensor) -> Tensor:
     """Like Gather, but a negative index is out of range."""
-    return gather(table, where(ids < 0, table.around(0)[1], ids))
+    rows = table.around(0)[1]
+    return gather(
+        table, lift(lambda index: check_below(index, rows, "the index {} is out of range for the table"), ids)
+    )
 
 
 @lowering("com.microsoft.QEmbedLayerNormalization")

@@ -10,7 +10,7 @@ import numpy as np
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32
 from jitort.ir.errors import InvalidArgument, InvalidGraph
-from jitort.ir.expr import KernelError, as_index, check, lift, sqrt, where
+from jitort.ir.expr import as_index, check_below, lift, sqrt, where
 from jitort.ir.guards import require, require_equal
 from jitort.lower.ops.ml.scores import as_rows
 from jitort.lower.registry import lowering
@@ -64,8 +64,8 @@ def imputer(
 def array_feature_extractor(x: Tensor, indices: Tensor) -> Tensor:
     rows = x.unsqueeze(0) if x.rank == 1 else x
     before, extent, _ = rows.around(-1)
-    flat, failure = indices.reshape(indices.size), KernelError("an index is out of range for the last axis")
-    valid = lift(lambda index: check((index >= 0) & (index < extent), index, failure), flat)
+    flat = indices.reshape(indices.size)
+    valid = lift(lambda index: check_below(index, extent, "the index {} is out of range for the last axis"), flat)
     return compute((*before, flat.size), lambda *i: rows[*i[:-1], as_index(valid[i[-1]])]).as_type(x.type)
 
 

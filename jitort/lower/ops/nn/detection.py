@@ -133,8 +133,8 @@ def _require_images(x: Tensor) -> None:
 
 
 def _image_number(p: Procedure, number: Expr, x: Tensor) -> Size:
-    failure = KernelError("the batch index of a region is out of range")
-    return as_index(p.let(check((number >= 0) & (number < x.shape[0]), number.cast(INT64), failure)))
+    failure = KernelError("the batch index {} of a region is out of range", shows_number=True)
+    return as_index(p.let(check((number >= 0) & (number < x.shape[0]), number.cast(INT64), failure, number)))
 
 
 @lowering("NonMaxSuppression", since=10)

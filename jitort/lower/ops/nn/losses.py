@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jitort.ir.dtypes import INT64
 from jitort.ir.errors import InvalidGraph
-from jitort.ir.expr import Expr, KernelError, as_index, check, const, when
+from jitort.ir.expr import Expr, as_index, check_below, const, when
 from jitort.ir.sizes import Shape, Size
 from jitort.lower.ops.nn.softmax import log_softmax
 from jitort.lower.ops.operands import require_shape
@@ -25,14 +25,14 @@ def negative_log_likelihood(
     require_shape(labels, "the target", *before, *after)
     if weights is not None:
         require_shape(weights, "the weight", classes)
-    failure = KernelError("a label is not one of the classes")
+    failure = "the label {} is not one of the classes"
 
     def counted(index: Shape, value: Expr) -> Expr:
         return value if ignore_index is None else when(labels[index].cast(INT64).ne(ignore_index), value, 0)
 
     def label(index: Shape) -> Size:
         given = labels[index].cast(INT64)
-        return as_index(check((given >= 0) & (given < classes), given, failure))
+        return as_index(check_below(given, classes, failure))
 
     def weight(index: Shape) -> Expr:
         return const(1, x.dtype) if weights is None else weights[label(index)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jitort.ir.dtypes import INT64
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.expr import Expr, KernelError, as_index, check, when
+from jitort.ir.expr import Expr, as_index, check_below, when
 from jitort.ir.guards import equal, require, require_equal
 from jitort.ir.sizes import Size
 from jitort.lower.ops.nn.attention_core import merge_heads, split_heads
@@ -70,11 +70,11 @@ def _narrowed(table: Tensor, features: Size, rotated: int) -> Tensor:
 def rows_at(table: Tensor, positions: Tensor) -> Tensor:
     """For each token, the row of a table of sines or cosines that belongs to its position."""
     require_shape(table, "the rotary cache", None, None)
-    failure = KernelError("a position is out of range for the rotary cache")
+    failure = "the position {} is out of range for the rotary cache"
 
     def element(b: Size, i: Size, f: Size) -> Expr:
         row = positions[b, i].cast(INT64)
-        return table[as_index(check((row >= 0) & (row < table.shape[0]), row, failure)), f]
+        return table[as_index(check_below(row, table.shape[0], failure)), f]
 
     return compute((*positions.shape, table.shape[1]), element)
 

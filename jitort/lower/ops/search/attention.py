@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jitort.ir.dtypes import INT64
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.expr import Expr, KernelError, as_expr, as_index, check, when, where
+from jitort.ir.expr import Expr, as_expr, as_index, check_below, when, where
 from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Size
 from jitort.lower.ops.nn.attention_core import attend, merge_heads, split_heads
@@ -87,7 +87,7 @@ def _as_beams_see(cache: Tensor, earlier: Size, beams: Size, origins: Tensor | N
 
     def holder(row: Size, i: Size) -> Expr:
         beam = origins[row // beams, row % beams, i].cast(INT64)
-        beam = check((beam >= 0) & (beam < beams), beam, KernelError("cache_indirection names no beam"))
+        beam = check_below(beam, beams, "cache_indirection names no beam: it holds {}")
         return when(i < earlier, beam + (row - row % beams), row)
 
     holders = compute((rows, earlier + 1), holder).stored()

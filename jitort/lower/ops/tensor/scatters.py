@@ -90,11 +90,11 @@ def tensor_scatter(
     require_shape(update, "the updates", *before, length, *after)
     require(length <= capacity, "an update of shape {} does not fit a cache of shape {}", update.shape, cache.shape)
     firsts = full(before[:1], 0, INT64) if starts is None else starts.reshape(before[0])
-    failure = KernelError("a write index is out of range for the cache")
+    failure = KernelError("the write index {} is out of range for the cache", shows_number=True)
 
     def element(i: Shape, j: tuple[Size], k: Shape) -> Expr:
         first = firsts[i[0]]
-        first = check((first >= 0) & (mode == "circular" or first <= capacity - length), first, failure)
+        first = check((first >= 0) & (mode == "circular" or first <= capacity - length), first, failure, first)
         offset = j[0] - first
         if mode == "circular":
             offset = apply("rem", offset, capacity)

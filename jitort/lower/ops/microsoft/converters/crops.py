@@ -6,7 +6,18 @@ from collections.abc import Callable
 
 from jitort.ir.dtypes import INT64
 from jitort.ir.errors import InvalidArgument, InvalidGraph
-from jitort.ir.expr import Expr, KernelError, all_of, as_expr, as_index, ceil, check, floor, minimum, when, where
+from jitort.ir.expr import (
+    Expr,
+    all_of,
+    as_expr,
+    as_index,
+    ceil,
+    check_below,
+    floor,
+    minimum,
+    when,
+    where,
+)
 from jitort.ir.guards import require
 from jitort.ir.sizes import Size, greatest
 from jitort.lower.ops.operands import require_shape
@@ -29,7 +40,7 @@ def crop_and_resize(
     for count in counts:
         require(count > 0, "the crop size {} must be positive", counts, error=InvalidArgument)
     rows, columns = (_positions(boxes, axis, x.shape[2 + axis], counts[axis]) for axis in range(2))
-    failure = KernelError("a batch index is out of range")
+    failure = "the batch index {} is out of range"
 
     def along(position: Expr, extent: Size, read: Callable[[Size], Expr]) -> Expr:
         def at(place: Expr) -> Expr:  # A float may round up beyond a very long axis.
@@ -42,7 +53,7 @@ def crop_and_resize(
 
     def element(box: Size, channel: Size, i: Size, j: Size) -> Expr:
         image, (height, width) = images[box].cast(INT64), x.shape[2:]
-        n = as_index(check((image >= 0) & (image < x.shape[0]), image, failure))
+        n = as_index(check_below(image, x.shape[0], failure))
         row, column = rows[box, i], columns[box, j]
         value = along(row, height, lambda r: along(column, width, lambda c: x[n, channel, r, c]))
         return when(all_of(row >= 0, row <= height - 1, column >= 0, column <= width - 1), value, extrapolation_value)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jitort.ir.dtypes import INT64
 from jitort.ir.errors import InvalidArgument, InvalidGraph
-from jitort.ir.expr import Expr, KernelError, all_of, as_index, check, inside, tanh, when, where
+from jitort.ir.expr import Expr, all_of, as_index, check_below, inside, tanh, when, where
 from jitort.ir.guards import require
 from jitort.ir.sizes import Shape, Size, flatten, greatest, product
 from jitort.lower.contraction import contract
@@ -80,11 +80,11 @@ def word_embedding(
     for fits in width > 0, width <= longest:
         require(fits, "words of {} letters do not suit a window of {}", longest, width, error=InvalidArgument)
     lengths = where(words.pick(1, 0) > 0, (words > 0).as_type(INT64).sum(1), 0).stored()
-    failure = KernelError("a letter is out of range for the table of embeddings")
+    failure = "the letter {} is out of range for the table of embeddings"
 
     def embedded(word: Size, place: Size, feature: Size) -> Expr:
         letter, length = words[word, place].cast(INT64), lengths[word]
-        row = as_index(check((letter >= 0) & (letter < table.shape[0]), letter, failure))
+        row = as_index(check_below(letter, table.shape[0], failure))
         return when((length > 0) & ((length > place) | (place < width)), table[row, feature], 0)
 
     letters, places = compute((count, longest, depth), embedded).stored(), longest - width + 1

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,10 +22,15 @@ _RATE = "^sr$|sampl.*rate"
 _WORDS = "the of and a to in is that it for on with as file number return value time".split()  # noqa: SIM905
 
 
+# For an input that holds indices, the extents of the axes that they index: fixed, or named like an open dimension.
+Tables: TypeAlias = Mapping[str, Sequence[int | str]]
+
+
 class Sizes(NamedTuple):
     by_name: dict[str, int]
     tokens: int  # in this run
     past: int  # tokens in the key-value cache
+    tables: Tables = MappingProxyType({})
 
 
 def dimension_name(info: ValueInfo, axis: int) -> str:
@@ -69,17 +75,24 @@ def choose_sizes(infos: Sequence[ValueInfo], dims: Mapping[str, int], given: Map
     for name, info, axis in open_axes(infos):
         sizes.setdefault(name, _usual_size(name, info, axis, length))
     chosen = sizes_of(infos, sizes)
-    if not any(_is_past(*each) for each in open_axes(infos)):
-        return chosen
-    # A decoder's mask covers the cache too, whether exporters call that `total` or `past_sequence_length + 1`.
-    others = open_dimensions(info for info in infos if not _named(info, "mask"))
-    totals = {name: chosen.past + chosen.tokens for name in sizes if name not in others and name not in settled}
+    totals = {name: chosen.past + chosen.tokens for name in total_lengths(infos) if name not in settled}
     return chosen._replace(by_name=sizes | totals)
+
+
+def cache_lengths(infos: Sequence[ValueInfo]) -> set[str]:
+    return {name for name, info, axis in open_axes(infos) if _is_past(name, info, axis)}
+
+
+def total_lengths(infos: Sequence[ValueInfo]) -> list[str]:
+    """A decoder's mask covers the cache too, whether exporters call that `total` or `past_sequence_length + 1`."""
+    others = open_dimensions(info for info in infos if not _named(info, "mask"))
+    return [name for name in open_dimensions(infos) if name not in others] if cache_lengths(infos) else []
 
 
 def sizes_of(infos: Sequence[ValueInfo], by_name: dict[str, int]) -> Sizes:
     texts = (info for info in infos if info.shape and "int" in info.type and not _named(info, "mask|len"))
-    tokens = next((_shape(info, by_name)[-1] for info in texts), _USUAL_SIZE)
+    embedded = (by_name[name] for name, info, axis in open_axes(infos) if axis and not _named(info, "mask|past"))
+    tokens = next((shape_of(info, by_name)[-1] for info in texts), next(embedded, _USUAL_SIZE))
     past = next((by_name[name] for name, info, axis in open_axes(infos) if _is_past(name, info, axis)), 0)
     return Sizes(by_name, tokens, past)
 
@@ -90,7 +103,7 @@ def make_up(info: ValueInfo, sizes: Sizes) -> Any:
         return None
     if kind != "tensor" or info.shape is None:
         raise InvalidArgument(f"The input {info.name!r} is no tensor of a known rank, so it needs a sample")
-    shape, dtype = _shape(info, sizes.by_name), dtypes.BY_NAME[element]
+    shape, dtype = shape_of(info, sizes.by_name), dtypes.BY_NAME[element]
     random = np.random.default_rng(zlib.crc32(ascii(info.name).encode()))
     try:
         return np.array(np.broadcast_to(_elements(info, dtype, shape, sizes, random), shape), dtype.numpy, order="C")
@@ -116,6 +129,9 @@ def _elements(info: ValueInfo, dtype: dtypes.DType, shape: list[int], sizes: Siz
         return sizes.past + np.arange(shape[-1])
     if _named(info, "type|segment"):
         return 0
+    extents = [each if isinstance(each, int) else sizes.by_name[each] for each in sizes.tables.get(info.name, ())]
+    if extents and min(extents) > 0:
+        return random.integers(0, min(*extents, int(dtype.highest) + 1), shape)
     if dtype.bits <= 8:
         return random.integers(int(dtype.lowest), int(dtype.highest) + 1, shape)
     return random.integers(0, _TOKENS if _named(info, "ids|token|bytes") else 2, shape)  # Else it may be an index.
@@ -135,7 +151,7 @@ def _is_past(name: str, info: ValueInfo, axis: int) -> bool:
     return is_cache and axis == len(info.shape or ()) - 2 and "batch" not in name.lower()
 
 
-def _shape(info: ValueInfo, sizes: Mapping[str, int]) -> list[int]:
+def shape_of(info: ValueInfo, sizes: Mapping[str, int]) -> list[int]:
     declared = enumerate(info.shape or ())
     return [size if isinstance(size, int) else sizes[dimension_name(info, axis)] for axis, size in declared]
 

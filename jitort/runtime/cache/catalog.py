@@ -1,0 +1,62 @@
+"""Which models a folder holds, for people. These records are plain JSON, which every version of jitort can read."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from jitort.runtime.cache.folder import Folder
+
+
+class About(NamedTuple):
+    """A model, as compiled with some options for some processor."""
+
+    key: str
+    locations: str  # the entry that names its external data
+    name: str  # of its file
+    digests: list[str]  # of its file, and then of its external data
+    target: str
+    options: str  # a hash of those that shape code
+    versions: dict[str, str]
+
+
+def describe(folder: Folder, about: About) -> None:
+    _write(folder, f"models/{about.key}.about", about._asdict())
+
+
+def is_described(folder: Folder, key: str) -> bool:
+    return _read(folder, f"models/{key}.about") is not None
+
+
+def models_in(folder: Folder) -> Iterator[About]:
+    for name in folder.names("models"):
+        if name.endswith(".about") and (record := _read(folder, name)):
+            with suppress(KeyError):
+                yield About(*[record[field] for field in About._fields])
+
+
+def warmups_of(folder: Folder, key: str) -> list[dict[str, str]]:
+    """The sizes that each warm-up was asked for, as the command takes them."""
+    return _read(folder, f"models/{key}.warmups") or []
+
+
+def add_warmup(folder: Folder, key: str, dims: dict[str, str]) -> None:
+    if dims not in (known := warmups_of(folder, key)):
+        _write(folder, f"models/{key}.warmups", [*known, dims])
+
+
+def in_words(warmups: list[dict[str, str]]) -> str:
+    each = (" ".join(f"{name}={sizes}" for name, sizes in dims.items()) or "its usual sizes" for dims in warmups)
+    return "; ".join(each)
+
+
+def _read(folder: Folder, name: str) -> Any:
+    content = folder.read(name)
+    return None if content is None else json.loads(content)
+
+
+def _write(folder: Folder, name: str, record: Any) -> None:
+    content = json.dumps(record).encode()
+    folder.write(name, [content], len(content))

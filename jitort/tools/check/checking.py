@@ -1,0 +1,48 @@
+"""Checks a model against another engine, or against another model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jitort.ir.errors import InvalidArgument
+from jitort.tools.check.bisection import Verdict, check_nodes
+from jitort.tools.check.drift import Drift, measure_drift
+from jitort.tools.engines import is_installed, require_peer
+from jitort.tools.feeds.inputs import Feeder
+from jitort.tools.models import ModelLike, model_source
+
+_PEERS = "onnxruntime", "reference"
+
+
+def check(
+    model: ModelLike,
+    dims: Mapping[str, int] | None = None,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    against: ModelLike | None = None,
+    tolerance: float = 1e-3,
+    threads: int = 0,
+) -> Verdict | Drift:
+    """`against` is "onnxruntime", "reference" or a model. Both results have `agrees`.
+
+    What `inputs` lacks is made up.
+    """
+    return check_feed(model, lambda feeder: feeder.feed(dims or {}, inputs or {}), against, tolerance, threads)
+
+
+def check_feed(
+    model: ModelLike,
+    make_feed: Callable[[Feeder], dict[str, Any]],
+    against: ModelLike | None,
+    tolerance: float,
+    threads: int,
+) -> Verdict | Drift:
+    against = next(filter(is_installed, _PEERS)) if against is None else against
+    if isinstance(against, str) and against in _PEERS:
+        require_peer(against, _PEERS)
+        return check_nodes(model_source(model), make_feed, against, tolerance, threads)
+    if isinstance(against, str) and against.isidentifier() and not os.path.exists(against):
+        raise InvalidArgument(f"Cannot compare with {against!r}, which is no file. The engines are {', '.join(_PEERS)}")
+    return measure_drift(model, against, make_feed, tolerance, threads)
