@@ -16,7 +16,6 @@ from jitort.ir.compiled.stage import Entry, Sample, Stage, Store
 from jitort.ir.errors import Error, Fail
 from jitort.loader import Loader
 from jitort.runtime.cache.disk import DiskStore
-from jitort.runtime.execution.dispatch import describe_stage
 from jitort.runtime.execution.driver import load_driver
 from jitort.runtime.options import SessionOptions
 from jitort.runtime.session.base import Session
@@ -59,6 +58,7 @@ class Warmer:
         dimensions = Dimensions(entry.available, self.survey.equal_dimensions, job.dims)
         self._space = Space(dimensions, self.survey)
         self._met: set[str] = set()  # the keys of first stages that lead on
+        self._point: Point = {}  # that is being tried
         self.compilations = 0
         self.has_holes = False  # between listed sizes
         self.reached: dict[tuple[Entry, Samples], None] = {}  # by runs, beyond their first stage
@@ -88,6 +88,7 @@ class Warmer:
         session._start(loader.signature, self._compile_for_run, self.store, loader.driver(ARCHITECTURE))
         session._program.on_provided = lambda *reached: self.reached.setdefault(reached)
         for point in self._shown(points, "later stages", "run"):
+            self._point = point
             try:
                 session.run(self._job.outputs, self._space.feed(point))
             except Missing:
@@ -120,6 +121,7 @@ class Warmer:
 
     def _try(self, probe: Probe, listed: Point, to_run: list[Point]) -> Error | None:
         """Gives the reason if the model refuses these sizes, as a session would."""
+        self._point = probe.point
         samples = tuple(map(Sample.of, self._space.feed(probe.point, hollow=True).values()))
         available = tuple(_fixed(*pair, listed) for pair in zip(self._entries[0].available, self._space.infos))
         refusals = []
@@ -164,7 +166,10 @@ class Verifier(Warmer):
         if fixed not in self._first:  # Lowering takes long, so only the first of an entry is confirmed.
             if refusal := self.survey.refuses(fixed, samples):
                 raise refusal
-            self._first[fixed] = describe_stage(entry, samples) + ", specialised" * (fixed != entry)
+            sizes = " ".join(f"{name}={size}" for name, size in self._point.items())
+            kind = "an in-place" if entry.aliases else "a specialised" if fixed != entry else "a general"
+            is_first = entry.available == self._entries[0].available
+            self._first[fixed] = f"{kind if is_first else 'a later'} stage for {sizes or 'its inputs'}"
         self._counts[fixed] += 1
 
 

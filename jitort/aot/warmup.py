@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,6 +17,7 @@ from jitort.ir.target import Target
 from jitort.loader import CacheMiss, Loader
 from jitort.runtime.cache import catalog
 from jitort.runtime.cache.configuration import CACHE_DIR, CACHE_ONLY, CACHE_WEIGHTS, NO_FOLDER, cache_folder
+from jitort.runtime.cache.disk import DiskStore
 from jitort.runtime.cache.folder import Folder
 from jitort.runtime.cache.misses import trouble_in
 from jitort.runtime.cache.pruning import make_room
@@ -52,6 +54,7 @@ def warmup(
     try:
         warmer = _warm(source, options, target, folder, job)
         about = warmer.loader.about()
+        _drop_broken_stages(warmer.store)
         if not catalog.is_described(folder, about.key):
             catalog.describe(folder, about)
     except BaseException:
@@ -106,6 +109,8 @@ def verify_warmup(
     elif verifier.coverage.hidden:
         raise Fail(f"{_ONLY_BY_RUNNING.format(target.name)}. Verify it on one that can")
     missing, key = verifier.missing, verifier.store.model
+    if not missing:  # Other stages may stand in for one that has gone, for the shapes that were tried.
+        missing += [f"the entry {name}" for name in _broken(verifier.store, catalog.warmed_stages(folder, key))]
     if not (catalog.is_described(folder, key) and catalog.warmups_of(folder, key)):
         missing.append("the record of its warm-up")
     if missing and (trouble := trouble_in(folder)):
@@ -128,6 +133,17 @@ def _warm(source: str | bytes, options: SessionOptions, target: Target, folder: 
         if warmer.compilations == before or not warmer.coverage.reachable or folder.failure:
             break
     return warmer
+
+
+def _broken(store: DiskStore, names: list[str]) -> list[str]:
+    return [name for name in names if not ((stage := store.load(name)) and store.is_whole(stage))]
+
+
+def _drop_broken_stages(store: DiskStore) -> None:
+    """Those that were needed have been compiled again."""
+    if broken := set(_broken(store, catalog.stages_of(store.folder, store.model))):
+        with suppress(OSError):
+            store.folder.trim(0, lambda entry: entry.name in broken)
 
 
 def _guide(source: str | bytes, options: SessionOptions, limit: int, job: Job) -> Warmer:

@@ -176,19 +176,12 @@ def test_verify_misses_every_entry_that_serving_needs(cache_dir, capsys):
     before = snapshot(cache_dir)
     assert main([*command, "--verify"]) == 0 and snapshot(cache_dir) == before
     entries = [path for path in before if path.is_file() and path.parts[-2] not in ("kernels", Path(cache_dir).name)]
-    noticed = []
+    assert {path.relative_to(cache_dir).parts[0] for path in entries} == {"models", "stages", "weights"}
     for path in entries:
-        path.rename("aside")
+        path.unlink()
         capsys.readouterr()
-        if main([*command, "--verify"]):
-            noticed.append(path)
-            assert "missing: " in capsys.readouterr().out
-        else:  # Another stage takes all that it took.
-            assert "stages" in path.parts
-            for count in 0, 1, 2, 50:
-                never_compiling().run(None, {"x": rand(3, 128), "keep": np.arange(128) < count})
-        Path("aside").rename(path)
-    assert {path.relative_to(cache_dir).parts[0] for path in noticed} == {"models", "stages", "weights"}
+        assert main([*command, "--verify"]) == 1 and "missing: " in capsys.readouterr().out
+        assert main(command) == 0 and main([*command, "--verify"]) == 0
     assert main(["warmup", "m.onnx", "--dim", "n=4", "--verify", "--json"]) == 1
 
 

@@ -114,6 +114,11 @@ def test_dimensions_that_must_be_equal_are_one(name, before):
     assert {value.shape for value in feeder(graph).feed({}, {"b": rand(7, 1)}).values()} == {(7, 1)}
 
 
+def test_a_column_that_passes_through_python_shares_the_batch():
+    one = feeder("(float[?, 1] a, string[?, 1] text) => (y) { f = Cast<to=1>(text)  y = Concat<axis=1>(a, f) }")
+    assert one.feed({"a:0": 5}, {})["text"].shape == (5, 1)
+
+
 def test_dimensions_that_may_differ_stay_apart():
     feed = feeder("(float[n, 2] a, float[m, 2] b) => (y) { y = Add(a, b) }").feed({"n": 5}, {})
     assert (len(feed["a"]), len(feed["b"])) == (5, 1)

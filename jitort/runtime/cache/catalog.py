@@ -39,17 +39,32 @@ def models_in(folder: Folder) -> Iterator[About]:
 
 def warmups_of(folder: Folder, key: str) -> list[dict[str, str]]:
     """The sizes that each warm-up was asked for, as the command takes them."""
-    return _read(folder, f"models/{key}.warmups") or []
+    return _warmed(folder, key)["dims"]
+
+
+def warmed_stages(folder: Folder, key: str) -> list[str]:
+    """The entries that the last warm-up left."""
+    return _warmed(folder, key)["stages"]
+
+
+def stages_of(folder: Folder, key: str) -> list[str]:
+    return [name for group in folder.names(f"stages/{key}") for name in folder.names(group)]
 
 
 def add_warmup(folder: Folder, key: str, dims: dict[str, str]) -> None:
-    if dims not in (known := warmups_of(folder, key)):
-        _write(folder, f"models/{key}.warmups", [*known, dims])
+    old = _warmed(folder, key)
+    new = {"dims": old["dims"] + [dims] * (dims not in old["dims"]), "stages": stages_of(folder, key)}
+    if new != old:
+        _write(folder, f"models/{key}.warmups", new)
 
 
 def in_words(warmups: list[dict[str, str]]) -> str:
     each = (" ".join(f"{name}={sizes}" for name, sizes in dims.items()) or "its usual sizes" for dims in warmups)
     return "; ".join(each)
+
+
+def _warmed(folder: Folder, key: str) -> dict[str, Any]:
+    return _read(folder, f"models/{key}.warmups") or {"dims": [], "stages": []}
 
 
 def _read(folder: Folder, name: str) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from jitort.runtime.cache.catalog import About, models_in, warmups_of
+from jitort.runtime.cache.catalog import About, models_in, stages_of, warmups_of
 from jitort.runtime.cache.disk import kernel_name, weight_names
 from jitort.runtime.cache.folder import Folder, Listed
 from jitort.runtime.cache.keys import is_current
@@ -17,7 +17,7 @@ def entries_of(folder: Folder, models: Iterable[About], with_kernels: bool = Tru
     """Their names. The weights and kernels of another version's stages cannot be told."""
     names = set()
     for about in models:
-        stages = [name for group in folder.names(f"stages/{about.key}") for name in folder.names(group)]
+        stages = stages_of(folder, about.key)
         names |= {*stages, about.locations, *(f"sources/{digest}" for digest in about.digests)}
         names |= {f"models/{about.key}{suffix}" for suffix in ("", ".about", ".warmups")}
         for stage in map(decode, filter(None, map(folder.read, stages if is_current(about.key) else ()))):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 from jitort.graph.model import Graph, Node
 from jitort.ir.compiled.signature import Signature
+from jitort.tools.feeds.samples import open_axes
 
 Extent = int | str | None
 ShapeOf = Callable[[str], Sequence[Extent] | None]
@@ -64,6 +65,17 @@ def extended_caches(graph: Graph, signature: Signature) -> dict[str, str]:
                 extends[node.outputs[continuation]] = origins[node.inputs[cache]]
     outputs = {extends[info.name]: info.name for info in reversed(signature.outputs) if info.name in extends}
     return {output: input for input, output in outputs.items()}
+
+
+def joined_columns(graph: Graph, signature: Signature, lowered: Container[str]) -> Iterator[set[str]]:
+    """Columns of a table whose features are put side by side, beyond the values that lowering could reach."""
+    columns = [info.name for info in signature.inputs if [axis for _, _, axis in open_axes([info])] == [0]]
+    origins = defaultdict[str, set[str]](set, {name: {name} for name in columns})
+    for node in graph.nodes:
+        upstream = set[str]().union(*(origins[name] for name in node.needs))
+        origins.update(dict.fromkeys(filter(None, node.outputs), upstream))
+        if node.operator == "Concat" and node.attributes.get("axis") == 1 and node.outputs[0] not in lowered:
+            yield upstream
 
 
 def _lookups(node: Node, shape_of: ShapeOf) -> Iterator[tuple[str, list[Extent]]]:

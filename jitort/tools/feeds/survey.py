@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 
 from jitort.graph.reader import read_model
 from jitort.ir.compiled.signature import ValueInfo
-from jitort.ir.compiled.stage import MOST_KNOWN, Entry, Sample
+from jitort.ir.compiled.stage import MOST_KNOWN, Entry, HostStep, Sample
 from jitort.ir.errors import Error, Fail, InvalidArgument
 from jitort.ir.model_files import ModelFiles
 from jitort.ir.program import Settings
@@ -69,6 +69,10 @@ class Survey:
             sizes, lowered = self._typical
             for pair in self._equalities(lowered, are_required=True):
                 join(*pair)
+            if any(isinstance(step, HostStep) for step in lowered.interface.steps):  # as for text in a pipeline
+                for columns in roles.joined_columns(self._model.graphs[0], self.signature, lowered.values):
+                    for pair in pairwise(dimension_name(info, 0) for info in self._infos if info.name in columns):
+                        join(*pair)
             # A guard says only that the sizes are equal here. If that is required as well, it goes unsaid.
             doubts = (pair for pair in self._equalities(lowered, are_required=False) if pair[1] not in groups[pair[0]])
             for a, b in islice(doubts, _MOST_DOUBTS):
