@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_inputs(parser)
     parser.add_argument("--threads", type=_counts, metavar="N,...", help="1,2,4 is a sweep (default: one per core)")
     parser.add_argument("--against", action="append", default=[], choices=TIMED_PEERS, help="repeat it for both")
-    parser.add_argument("--seconds", type=amount, default=1.0, help="to time each engine at each point (default: 1)")
+    parser.add_argument("--seconds", type=amount, help="for each engine and point (default: 1, or 3 to record or gate)")
     parser.add_argument("--warmup", type=int, default=3, metavar="RUNS", help="before the timing (default: 3)")
     parser.add_argument("--tolerance", type=amount, default=1e-3, help="of outputs' differences (default: 0.001)")
     parser.add_argument("--baseline", metavar="FILE", help="what --json printed earlier, on the same processor")
@@ -39,6 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.max_slowdown is not None and arguments.baseline is None:
         print_note("bench", "--max-slowdown needs --baseline")
         return _MISTAKE
+    usual_seconds = 3 if arguments.json or arguments.baseline else 1  # A busy machine is seldom quiet within one.
     try:
         timings = benchmark(
             arguments.model,
@@ -46,9 +47,10 @@ def run(arguments: argparse.Namespace) -> int:
             inputs=lambda feeder: given_inputs(arguments, feeder.signature),
             threads=arguments.threads,
             against=arguments.against,
-            seconds=arguments.seconds,
+            seconds=usual_seconds if arguments.seconds is None else arguments.seconds,
             warmup=arguments.warmup,
             baseline=None if arguments.baseline is None else _read_baseline(arguments.baseline),
+            confirm=arguments.json,
             max_slowdown=1.1 if arguments.max_slowdown is None else arguments.max_slowdown,
         )
     except UnusableBaseline as error:  # A gate must be able to tell this from a slowdown.

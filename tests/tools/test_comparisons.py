@@ -107,12 +107,12 @@ def gate(monkeypatch, capsys):
     """The command's status, where the baseline and each later race have these times."""
 
     def status(baseline, *races, edit=None, dim="n=2"):
-        pending = [baseline, *races]
+        pending = [baseline, baseline, *races]  # A second race confirms the baseline.
 
         def race(entrants, **_):
             times = pending.pop(0) if len(pending) > 1 else pending[0]
             for entrant in entrants:
-                entrant.bursts, entrant.start_seconds = [[each] for each in times], 1
+                entrant.bursts, entrant.start_seconds, entrant.probe_seconds = [[each] for each in times], 1, 1
 
         monkeypatch.setattr(timing, "race", race)
         capsys.readouterr()
@@ -130,6 +130,7 @@ def test_the_gate_fails_only_beyond_the_limit_and_the_noise(gate):
     assert gate(steady, [1.05, 1.06, 1.07, 2]) == 0
     assert gate(steady, slow) == 1
     assert gate(steady, slow, slow, steady) == 0  # A slow spell has passed.
+    assert gate(steady, slow, edit={"probe_ms": 800}) == 0  # The clock was faster then.
     assert gate([1, 1.4, 1.5, 1.6], slow) == 0
 
 
@@ -137,7 +138,7 @@ def test_the_gate_fails_only_beyond_the_limit_and_the_noise(gate):
     ("changes", "cause"),
     [
         ({"edit": {"processor": "Abacus"}}, "another processor, Abacus"),
-        ({"edit": {"bursts_ms": None}}, "is not what"),
+        ({"edit": {"fastest_ms": None}}, "is not what"),
         ({"dim": "n=3"}, "no time for"),
     ],
 )

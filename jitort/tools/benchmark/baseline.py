@@ -1,7 +1,7 @@
 """Compares times with those of an earlier run.
 
-Whatever else goes on in a machine only adds time. So the best bursts are compared, and the noise is how far each side's
-next best bursts lie above its best.
+Whatever else goes on in a machine only adds time. So the fastest runs are compared, and the noise is how nearly
+other bursts repeat them.
 """
 
 from __future__ import annotations
@@ -12,22 +12,47 @@ from typing import Any, NamedTuple
 
 from jitort.ir.errors import InvalidArgument
 
+_NEAR = 1.03
+
 
 class UnusableBaseline(InvalidArgument):
     """It says nothing about this run."""
 
 
-class Limit(NamedTuple):
-    """For one point. Times are the medians of bursts."""
+class Speed(NamedTuple):
+    """As in a `Timing`."""
 
-    earlier: Sequence[float]
+    fastest_ms: Sequence[float]
+    probe_ms: float
+
+    @property
+    def noise(self) -> float:
+        best, _, third = sorted(self.fastest_ms)[:3]
+        return third / best - 1
+
+
+def pooled(speeds: Sequence[Speed]) -> Speed:
+    return Speed([ms for speed in speeds for ms in speed.fastest_ms], min(speed.probe_ms for speed in speeds))
+
+
+def is_settled(speeds: Sequence[Speed]) -> bool:
+    """Whether two races have come near the fastest run."""
+    bests = sorted(min(speed.fastest_ms) for speed in speeds)
+    return len(bests) > 1 and bests[1] <= bests[0] * _NEAR
+
+
+class Limit(NamedTuple):
+    """For one point."""
+
+    earlier: Speed
     max_slowdown: float
 
-    def slowdown(self, now: Sequence[float]) -> float:
-        return min(now) / min(self.earlier)
+    def slowdown(self, now: Speed) -> float:
+        """Less what a slower clock explains. A faster one need not help, as memory may set the pace."""
+        return min(now.fastest_ms) / min(self.earlier.fastest_ms) / max(now.probe_ms / self.earlier.probe_ms, 1)
 
-    def noise(self, now: Sequence[float]) -> float:
-        return math.hypot(_noise(self.earlier), _noise(now))
+    def noise(self, now: Speed) -> float:
+        return math.hypot(self.earlier.noise, now.noise)
 
 
 class Baseline:
@@ -39,13 +64,14 @@ class Baseline:
         try:
             records = [each if isinstance(each, Mapping) else each._asdict() for each in timings]
             self._points = [
-                (dict(each["dims"]), each["threads"], [*map(float, each["bursts_ms"])])
+                (dict(each["dims"]), each["threads"], Speed([*map(float, each["fastest_ms"])], float(each["probe_ms"])))
                 for each in records
                 if each["engine"] == "jitort"
             ]
             machines = {(each["processor"], each["target"]) for each in records}
-            if not all(len(bursts) > 2 and all(0 < ms < math.inf for ms in bursts) for _, _, bursts in self._points):
-                raise ValueError
+            for _, _, (fastest, probe) in self._points:
+                if len(fastest) < 3 or not all(0 < ms < math.inf for ms in (*fastest, probe)):
+                    raise ValueError
         except (AttributeError, KeyError, TypeError, ValueError):
             raise UnusableBaseline("The baseline is not what this version's `jitort bench --json` prints") from None
         for other, other_target in machines - {(processor, target)}:
@@ -56,12 +82,7 @@ class Baseline:
 
     def limit(self, dims: Mapping[str, int], threads: int, position: int) -> Limit:
         """For the model at that position among those that were timed together. One alone serves for all."""
-        found = [bursts for *point, bursts in self._points if point == [dims, threads]]
+        found = [speed for *point, speed in self._points if point == [dims, threads]]
         if not found:
             raise UnusableBaseline(f"The baseline has no time for the sizes {dims} on {threads} threads")
         return Limit(found[min(position, len(found) - 1)], self._limit)
-
-
-def _noise(bursts: Sequence[float]) -> float:
-    best, _, third = sorted(bursts)[:3]
-    return third / best - 1

@@ -34,13 +34,11 @@ class Entrant:
     outputs: list[Any] | None = None
     bursts: list[list[float]] = field(default_factory=list)  # the seconds of each run
     peak_bytes: int | None = None
+    probe_seconds: float = math.inf  # of a fixed piece of work, at the processor's highest clock rate
 
     def median(self) -> float:
         """Of the bursts' medians."""
-        return float(np.median(self.medians()))
-
-    def medians(self) -> list[float]:
-        return [float(np.median(burst)) for burst in self.bursts]
+        return float(np.median([np.median(burst) for burst in self.bursts]))
 
     def difference(self, other: Entrant) -> float:
         return overall_difference(self.outputs, other.outputs)
@@ -84,3 +82,4 @@ def race(
                 if not entrant.failure:
                     entrant.bursts.append(runner.ask("burst", burst_seconds, 1))
                     entrant.peak_bytes = runner.ask("peak_bytes")
+                    entrant.probe_seconds = runner.ask("probe_seconds")

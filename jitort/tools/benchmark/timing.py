@@ -17,14 +17,14 @@ from jitort.ir.errors import InvalidArgument
 from jitort.runtime.cache.configuration import CACHE_DIR, CACHE_ONLY
 from jitort.runtime.cache.keys import versions
 from jitort.runtime.system.processor import choose_target, default_threads, processor_name
-from jitort.tools.benchmark.baseline import Baseline, Limit
+from jitort.tools.benchmark.baseline import Baseline, Limit, Speed, is_settled, pooled
 from jitort.tools.benchmark.race import Entrant, race
 from jitort.tools.engines import TIMED_PEERS, Setup, require_peer
 from jitort.tools.feeds.inputs import Feeder
 from jitort.tools.models import ModelLike, label_of, model_source
 
 _ROUNDS = 7
-_MOST_RACES = 4  # at a point that seems slower than its baseline
+_MOST_RACES = 5  # at one point
 
 
 class Timing(NamedTuple):
@@ -41,7 +41,8 @@ class Timing(NamedTuple):
     peak_bytes: int | None = None  # of the engine's whole process
     difference: float | None = None  # of a peer's outputs from jitort's, as a relative RMS
     failure: str | None = None
-    bursts_ms: Sequence[float] = ()  # the median of each
+    fastest_ms: Sequence[float] = ()  # the best run of each burst
+    probe_ms: float | None = None  # of a fixed piece of work, which follows the processor's clock
     model: str = ""
     model_hash: str = ""  # of its file and its external data
     processor: str = ""
@@ -63,13 +64,14 @@ def benchmark(
     warmup: int = 3,
     baseline: Iterable[Timing | Mapping[str, Any]] | None = None,
     max_slowdown: float = 1.1,
+    confirm: bool = False,
     progress: bool = True,
 ) -> list[Timing]:
     """Time a model, such as a path or `"Relu(MatMul(float[n,512], const float[512,512]))"`, or a list of them in turns.
 
     Every combination of `dims` and `threads` is timed for `seconds`, after `warmup` runs, in jitort and then in each
     engine in `against`. What `inputs` lacks is made up. A peer's failure is recorded, and jitort's is raised.
-    `baseline` is an earlier result.
+    `baseline` is an earlier result, best made with `confirm`, which repeats jitort's fastest runs in more processes.
     """
     engines = ["jitort", *dict.fromkeys([against] if isinstance(against, str) else against)]
     for peer in engines[1:]:
@@ -94,7 +96,7 @@ def benchmark(
             pace: dict[str, Any] = {"burst_seconds": seconds / _ROUNDS, "warmup": warmup, "on_turn": bar.update}
             for sizes, count in points:
                 run = partial(race, setup=Setup(count, config=config), rounds=_ROUNDS, **pace)
-                timings += _time_point(subjects, engines, sizes, blank._replace(threads=count), run, gate)
+                timings += _time_point(subjects, engines, sizes, blank._replace(threads=count), run, gate, confirm)
     return timings
 
 
@@ -105,6 +107,7 @@ def _time_point(
     blank: Timing,
     run: Callable[[list[Entrant]], None],
     gate: Baseline | None,
+    confirm: bool,
 ) -> list[Timing]:
     feeds = [subject.feed(sizes) for subject in subjects]
     heads = [subject.head(blank, sizes, feed) for subject, feed in zip(subjects, feeds)]
@@ -115,18 +118,26 @@ def _time_point(
     for subject, (ours, *peers), head, limit in zip(subjects, teams, heads, limits):
         if ours.failure:
             raise subject.feeder.with_sizes(ours.failure, ours.feed)
-        timings.append(_judged(head, ours, limit, run) if limit else _summarize(head, ours, ours))
+        timing = _summarize(head, ours, ours)
+        timings.append(_confirmed(timing, ours, limit, run) if confirm or limit else timing)
         timings += [_summarize(head, peer, ours) for peer in peers]
     return timings
 
 
-def _judged(head: Timing, ours: Entrant, limit: Limit, run: Callable[[list[Entrant]], None]) -> Timing:
-    for _ in range(_MOST_RACES - 1):  # A slow spell passes, and a new process has other memory.
-        if limit.slowdown(_bursts_ms(ours)) > limit.max_slowdown:
-            run([again := Entrant(ours.engine, ours.model, ours.feed)])
-            ours.bursts += again.bursts
-    timing = _summarize(head, ours, ours)
-    slowdown, noise = limit.slowdown(timing.bursts_ms), limit.noise(timing.bursts_ms)
+def _confirmed(timing: Timing, ours: Entrant, limit: Limit | None, run: Callable[[list[Entrant]], None]) -> Timing:
+    """A slow spell can outlast a race. So there are more, until two agree on the fastest run and it keeps the limit."""
+    speeds = [_speed(ours)]
+    while len(speeds) < _MOST_RACES:
+        if is_settled(speeds) and not (limit and limit.slowdown(pooled(speeds)) > limit.max_slowdown):
+            break
+        run([again := Entrant(ours.engine, ours.model, ours.feed)])
+        if again.failure:
+            raise again.failure
+        speeds.append(_speed(again))
+    timing = timing._replace(**(speed := pooled(speeds))._asdict())
+    if not limit:
+        return timing
+    slowdown, noise = limit.slowdown(speed), limit.noise(speed)
     return timing._replace(slowdown=slowdown, noise=noise, is_too_slow=slowdown > max(limit.max_slowdown, 1 + noise))
 
 
@@ -180,8 +191,8 @@ def _listed(what: str, numbers: int | Iterable[int], least: int) -> list[int]:
     return list(dict.fromkeys(listed))
 
 
-def _bursts_ms(entrant: Entrant) -> list[float]:
-    return [1e3 * seconds for seconds in entrant.medians()]
+def _speed(entrant: Entrant) -> Speed:
+    return Speed([1e3 * min(burst) for burst in entrant.bursts], 1e3 * entrant.probe_seconds)
 
 
 def _summarize(timing: Timing, entrant: Entrant, ours: Entrant) -> Timing:
@@ -196,5 +207,5 @@ def _summarize(timing: Timing, entrant: Entrant, ours: Entrant) -> Timing:
         compile_ms=1e3 * entrant.start_seconds,
         peak_bytes=entrant.peak_bytes,
         difference=None if entrant is ours else entrant.difference(ours),
-        bursts_ms=_bursts_ms(entrant),
+        **_speed(entrant)._asdict(),
     )

@@ -5,6 +5,7 @@ It is a plain subprocess: `multiprocessing` would run the caller's script again.
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import subprocess
@@ -14,10 +15,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import xxhash
+
 from jitort.compat import SITE
 from jitort.ir.errors import Error, Fail
 from jitort.runtime.system.usage import peak_memory
 from jitort.tools.engines import Setup, import_engine, open_model, reason
+
+_PROBED = bytes(1 << 15)
+_BETWEEN_PROBES = 0.005  # seconds
 
 
 class Runner:
@@ -50,6 +56,8 @@ class Runner:
 
 
 class _Served:
+    _probe = math.inf
+
     def start(self, engine: str, model: str | bytes, setup: Setup, feed: Mapping[str, Any]) -> tuple[list[Any], float]:
         """The first outputs, and the seconds from opening the model until they were there."""
         import_engine(engine)
@@ -59,14 +67,26 @@ class _Served:
 
     def burst(self, seconds: float, at_least: int) -> list[float]:
         run, feed, times = self._run, self._feed, list[float]()
-        end = time.perf_counter() + seconds
+        end, probed = time.perf_counter() + seconds, -math.inf
         while (began := time.perf_counter()) < end or len(times) < at_least:
             run(feed)
             times.append(time.perf_counter() - began)
+            if began - probed > _BETWEEN_PROBES:
+                probed, self._probe = began, min(self._probe, *(_probe_clock() for _ in range(3)))
         return times
+
+    def probe_seconds(self) -> float:
+        return self._probe
 
     def peak_bytes(self) -> int | None:
         return peak_memory()
+
+
+def _probe_clock() -> float:
+    """The seconds of one chain of multiplications, which takes the same number of cycles every time."""
+    began = time.perf_counter()
+    xxhash.xxh32_intdigest(_PROBED)
+    return time.perf_counter() - began
 
 
 def _serve() -> None:
