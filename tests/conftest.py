@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import tempfile
 
@@ -6,6 +7,9 @@ import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reports usage over the network by default,
 sys.modules["openvino_telemetry"] = None  # and so does OpenVINO, unless this import fails.
+
+# A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Tests neither read nor fill the user's own cache.
 _cache = tempfile.TemporaryDirectory(prefix="jitort-tests-")

@@ -18,9 +18,9 @@ from jitort.ir import dtypes
 from jitort.ir.compiled import abi
 from jitort.ir.compiled.abi import APART, Status
 from jitort.ir.compiled.stage import WEIGHT, Sample
-from jitort.ir.errors import BY_CODE
 from jitort.ir.program import Settings
 from jitort.runtime.execution.driver import load_driver
+from jitort.runtime.execution.failures import kernel_error
 from jitort.runtime.execution.probing import probe
 from jitort.runtime.execution.store import MemoryStore
 from jitort.runtime.session.request import first_entry
@@ -113,8 +113,7 @@ def run_emulated(proto, feeds, cpu, threads=1):
     status, detail = np.frombuffer(printed, np.int64, 2).tolist()
     if status != Status.DONE:
         (call,) = [call for call in stage.calls.values() if call.errors]
-        code, message = call.errors[detail - 1]
-        raise BY_CODE[code](message)
+        raise kernel_error(call, detail)
     offset = 16
     for y in outputs:
         y[...] = np.frombuffer(printed, y.dtype, y.size, offset).reshape(y.shape)

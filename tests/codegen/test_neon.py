@@ -108,5 +108,5 @@ def test_threads_share_the_trips_of_a_loop(cpu):
 
 
 def test_a_bad_index_is_reported(cpu):
-    with pytest.raises(jitort.InvalidArgument, match="Gather"):
+    with pytest.raises(jitort.InvalidArgument, match=r"Gather.*index 7 is"):
         gives(cpu, "y = Gather(w, x)", i64([1, 7]), None, w=rand(7, 5))

@@ -12,7 +12,6 @@ import pytest
 from support import i64, model, rand, session
 
 from jitort.cli import main
-from jitort.tools import peaks
 
 HOSTILE = '</pre></title><script>alert(1)</script><img src="x.png"> &amp; \x1b[2J'
 
@@ -33,7 +32,7 @@ class SteadyLimits:
 @pytest.fixture
 def explain(tmp_path, capsys, monkeypatch):
     """Runs the command, and gives what it prints."""
-    monkeypatch.setattr(peaks, "Limits", SteadyLimits)
+    monkeypatch.setattr("jitort.tools.explain.explanation.Limits", SteadyLimits)
 
     def run(proto, *arguments, status=0, **inputs):
         (tmp_path / "model.onnx").write_bytes(proto.SerializeToString())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jitort.ir.compiled.abi import ERROR_BITS, MOST_SHOWN, Run, Status, Value
 from jitort.ir.compiled.script import HEADER, Op
-from jitort.ir.compiled.stage import Stage
+from jitort.ir.compiled.stage import Call, Stage
 from jitort.ir.dtypes import BY_CODE as TYPES
 from jitort.ir.errors import BY_CODE, Error, Fail, InvalidArgument
 from jitort.runtime.execution.probing import Sizes, line_of
@@ -23,10 +23,7 @@ def failure_of(run: Run, status: int, stage: Stage) -> Error:
     if op in (Op.ASSERT, Op.QUOTIENT):
         return Sizes(stage, frame).broken(line)
     if op == Op.KERNEL:
-        shown, number = divmod(run.detail, 1 << ERROR_BITS)
-        code, before, after = stage.calls[line].errors[number - 1]
-        clamped = {MOST_SHOWN: " or more", -MOST_SHOWN: " or less"}.get(shown, "")
-        return BY_CODE[code](before if after is None else f"{before}{shown}{clamped}{after}")
+        return kernel_error(stage.calls[line], run.detail)
     given = _described(frame.values[at[1]])
     if op == Op.ITEM:
         return InvalidArgument(f"{subject}: a count of trips or a condition must have one element, and is {given}")
@@ -34,6 +31,13 @@ def failure_of(run: Run, status: int, stage: Stage) -> Error:
         return Fail(f"{subject}: {given} cannot be stacked along the axis {at[2]}")
     first = _described(stack, without=at[2] % stack.rank)
     return Fail(f"{subject}: a scan output changes its shape from {first} to {given}")
+
+
+def kernel_error(call: Call, status: int) -> Error:
+    shown, number = divmod(status, 1 << ERROR_BITS)
+    code, before, after = call.errors[number - 1]
+    clamped = {MOST_SHOWN: " or more", -MOST_SHOWN: " or less"}.get(shown, "")
+    return BY_CODE[code](before if after is None else f"{before}{shown}{clamped}{after}")
 
 
 def _described(value: Value, without: int | None = None) -> str:

@@ -227,7 +227,7 @@ def test_sparse_product(dtype):
             [rand(2, 1, 3, 3), np.float32([[0, 0, 1, 1]]), i32([2]), i32([2, 2])],
             "batch index",
         ),
-        ("com.microsoft.WordConvEmbedding", [i32([[1, 4]]), rand(2, 1, 2, 3), rand(2), rand(4, 3)], "letter is out of"),
+        ("com.microsoft.WordConvEmbedding", [i32([[1, 4]]), rand(2, 1, 2, 3), rand(2), rand(4, 3)], "letter 4 is out"),
     ],
 )
 def test_bad_input(call, inputs, cause):
