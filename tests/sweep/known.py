@@ -22,6 +22,10 @@ def is_known(case):
         case "DFT" if how["inverse"] and how["onesided"]:
             bins, length = x.shape[case.inputs[2]], case.inputs[1]
             return bins == 1 if length is None else bins != length // 2 + 1
+        case "InstanceNormalization":
+            return x.dtype == np.float16 and not x.size
+        case "MatMulInteger":
+            return x.shape[-1] == 0
         case "Resize":
             return _keeps_a_size(case)
         case "ScatterElements" | "ScatterND":
