@@ -18,9 +18,9 @@ from jitort.runtime.values.feeds import split_type
 from jitort.tools.feeds.dimensions import Dimensions
 from jitort.tools.feeds.samples import (
     cache_lengths,
-    dimension_name,
     make_up,
     open_dimensions,
+    shape_of,
     sizes_in,
     sizes_of,
     total_lengths,
@@ -155,9 +155,8 @@ class Space:
         kind, element = split_type(info.type)
         if kind != "tensor" or info.shape is None:
             return sample if info.name in self._sample else self._made_up(info, point)
-        names = [dimension_name(info, axis) for axis in range(len(info.shape))]
-        shape: Any = [point[name] if name else size for name, size in zip(names, info.shape)]
-        if sample is not None and (not any(names) or sample.shape == tuple(shape)):
+        shape = shape_of(info, point)
+        if sample is not None and (sample.shape == tuple(shape) or not open_dimensions([info])):
             return sample
         count = math.prod(shape)
         if count == 0 or (hollow and count > _MOST_READ):

@@ -10,7 +10,7 @@ import math
 from collections import deque
 from collections.abc import Mapping
 
-from jitort.graph.model import Graph, Node, Weight
+from jitort.graph.model import Node, Weight
 from jitort.graph.schemas import Schema
 from jitort.graph.standard import AttributeProto, NodeProto
 from jitort.graph.value_types import tensor_type, type_proto, value_info
@@ -75,7 +75,7 @@ class Inference:
         while self._pending:
             node, schema, attributes = self._pending.popleft()
             self._propagate(node, schema)
-            if schema and not any(isinstance(value, Graph) for value in node.attributes.values()):
+            if schema and not node.subgraphs:
                 self._infer(node, schema, attributes)
         return ValueInfo(name, self._types.get(name, ""), self._shapes.get(name))
 

@@ -54,10 +54,14 @@ class Node:
         """How messages refer to the node."""
         return f"{self.written_as or self.operator} node {self.name or next(iter(self.outputs), '')!r}"
 
+    @property
+    def subgraphs(self) -> list[Graph]:
+        return [value for value in self.attributes.values() if isinstance(value, Graph)]
+
     @cached_property
     def needs(self) -> tuple[str, ...]:
         """The inputs, and the outer values that its subgraphs use."""
-        captured = [name for value in self.attributes.values() if isinstance(value, Graph) for name in value.captured]
+        captured = [name for graph in self.subgraphs for name in graph.captured]
         return tuple(dict.fromkeys(name for name in (*self.inputs, *captured) if name))
 
 

@@ -113,7 +113,7 @@ class Folder:
             if not self.evicts:
                 self.written.append(name)
             elif usage > self.limit:
-                self.trim(self.limit - self.limit // 8)  # With a margin, as it takes a look at every entry.
+                self.evict()
         except OSError as error:
             self.failure = error
             return False
@@ -137,6 +137,10 @@ class Folder:
     def usage(self, counts: Callable[[Listed], bool] | None = None) -> int:
         """The bytes that entries take, in whole blocks."""
         return sum(_blocks(entry.size) for entry in filter(counts, self.entries())) * _BLOCK_BYTES
+
+    def evict(self, may_go: Callable[[Listed], bool] | None = None) -> None:
+        """To below the limit, with a margin, as it takes a look at every entry."""
+        self.trim(self.limit - self.limit // 8, may_go)
 
     def trim(self, most_bytes: int, may_go: Callable[[Listed], bool] | None = None) -> list[Listed]:
         """Gives the entries that it removed. They stay if the system will not delete them while they are in use."""

@@ -66,7 +66,7 @@ def versions() -> dict[str, str]:
 
 @cache
 def _versions() -> str:
-    return xxhash.xxh3_128_hexdigest(ascii((SOURCES, versions())).encode())
+    return hash_of(SOURCES, versions())
 
 
 def key_of(*parts: object) -> str:

@@ -20,11 +20,12 @@ def why_model_is_missing(folder: Folder, wanted: About, may_be_stored: bool) -> 
     held = list(models_in(folder))
     if trouble := trouble_in(folder):
         return trouble
-    if not may_be_stored and not any(about.digests[0] == wanted.digests[0] for about in held):
+    same = [about for about in held if about.digests[0] == wanted.digests[0]]
+    if not may_be_stored and not same:
         return IN_MEMORY
     if not os.path.isdir(folder.path):
         return "There is no such folder. Set JITORT_CACHE_DIR to the one that `jitort warmup` filled"
-    if same := [about for about in held if about.digests[0] == wanted.digests[0]]:
+    if same:
         if differences := min((_differences(about, wanted) for about in same), key=len):
             cure = "Warm it up as it is served" if may_be_stored else IN_MEMORY
             return f"It holds the model only {' and '.join(differences)}. {cure}"

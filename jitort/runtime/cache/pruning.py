@@ -57,5 +57,5 @@ def make_room(folder: Folder, key: str) -> int | None:
     spared = entries_of(folder, warmed, with_kernels=False)
     if (needed := folder.usage(lambda entry: entry.name in spared)) > limit:
         return needed
-    folder.trim(folder.limit - folder.limit // 8, lambda entry: entry.name not in spared)
+    folder.evict(lambda entry: entry.name not in spared)
     return None

@@ -28,10 +28,10 @@ class Feeder:
     def __init__(self, source: str | bytes, signature: Signature | None = None) -> None:
         self.source = source
         self.signature = signature or self._survey.signature
+        self._known = *self.signature.inputs, *self.signature.overridable
 
     def feed(self, dims: Mapping[str, int], given: Mapping[str, Any]) -> dict[str, Any]:
         """The given inputs, and the same plausible values every time for the rest."""
-        known = (*self.signature.inputs, *self.signature.overridable)
         feed = self._admitted(given)
         dimensions = self.dimensions(dims, given)
         sizes = choose_sizes(dimensions.infos, dimensions.asked, feed)
@@ -39,7 +39,7 @@ class Feeder:
         if any("int" in info.type for info in missing):
             sizes = sizes._replace(tables=dimensions.renamed_tables(self._survey.tables))
         feed |= {info.name: make_up(info, sizes) for info in missing}
-        return {info.name: feed[info.name] for info in known if info.name in feed}
+        return {info.name: feed[info.name] for info in self._known if info.name in feed}
 
     def dimensions(self, dims: Mapping[str, Any], given: Mapping[str, Any]) -> Dimensions:
         infos = self.signature.inputs
@@ -69,9 +69,8 @@ class Feeder:
         return type(error)(f"{error.cause} (with {sizes})") if sizes else error
 
     def _admitted(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        known = (*self.signature.inputs, *self.signature.overridable)
-        check_known("input", list(given), known)
-        return {info.name: admit(info, given[info.name]) for info in known if info.name in given}
+        check_known("input", list(given), self._known)
+        return {info.name: admit(info, given[info.name]) for info in self._known if info.name in given}
 
     @cached_property
     def _survey(self) -> Survey:

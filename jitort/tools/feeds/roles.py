@@ -57,7 +57,7 @@ def extended_caches(graph: Graph, signature: Signature) -> dict[str, str]:
     for node in _nodes_of(graph):
         renamed = [(node.inputs[0], node.outputs[0])] if node.operator == "Identity" else []
         if node.operator == "If":
-            renamed = [(info.name, name) for side in _subgraphs(node) for info, name in zip(side.outputs, node.outputs)]
+            renamed = [(info.name, name) for side in node.subgraphs for info, name in zip(side.outputs, node.outputs)]
         for known in origins, extends:
             known |= {new: known[old] for old, new in renamed if old in known}
         for cache, continuation in _EXTENDING.get(node.operator, ()):
@@ -102,10 +102,6 @@ def _lookups(node: Node, shape_of: ShapeOf) -> Iterator[tuple[str, list[Extent]]
 def _nodes_of(graph: Graph) -> Iterator[Node]:
     """Those of a subgraph come before the node that holds it."""
     for node in graph.nodes:
-        for inner in _subgraphs(node):
+        for inner in node.subgraphs:
             yield from _nodes_of(inner)
         yield node
-
-
-def _subgraphs(node: Node) -> list[Graph]:
-    return [value for value in node.attributes.values() if isinstance(value, Graph)]
