@@ -64,7 +64,7 @@ def _run(model, feeds, setup):
 
     def run(threads):
         options = jitort.SessionOptions()
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads, options.log_severity_level = threads, 3  # New shapes are meant to compile.
         if not setup.fuse:
             options.graph_optimization_level = jitort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry(CPU_ENTRY, setup.target)

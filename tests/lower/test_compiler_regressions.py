@@ -80,3 +80,20 @@ def test_masked_load_under_a_masked_multiply_add_keeps_its_mask(each_vector_widt
     with guard_pages():
         agrees("y = Conv<pads = [1, 1]>(x, w, b)", {"x": rand(100, 1, 3)}, w=rand(1, 1, 3), b=rand(1))
         agrees("m = Mul(x, c) y = GlobalAveragePool(m)", {"x": rand(1, 2, 130)}, c=rand(1))
+
+
+@pytest.mark.parametrize(
+    ("node", "shape", "weight"),
+    [
+        ("Conv<pads = [1, 1, 1, 1]>(e, w)", [2, 32, 16, 16], (32, 32, 3, 3)),
+        ("Conv(w, e)", [32, 32, 3, 3], (2, 32, 16, 16)),
+        ("Conv<group = 32>(e, w)", [2, 32, 16, 16], (32, 1, 3, 3)),
+        ("ConvTranspose(e, w)", [2, 32, 8, 8], (32, 16, 3, 3)),
+        ("MatMul(w, e)", [40, 50], (1, 40)),
+        ("MatMul(w, e)", [40, 50], (30, 40)),
+        ("MatMul(e, w)", [30, 40], (40, 50)),
+    ],
+)
+def test_an_operand_of_a_product_may_be_one_fed_scalar(node, shape, weight):
+    feeds = {"x": np.array(0.25, np.float32)}
+    agrees(f"e = Expand(x, shape) y = {node}", feeds, shape=i64(shape), w=rand(*weight))

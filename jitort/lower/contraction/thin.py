@@ -25,7 +25,7 @@ def as_thin_product(total: Sum, _: Target) -> Tensor | None:
         return tensor_of(
             reduce(lambda done, pair: fma(pair[0], pair[1], done), others, first[0] * first[1]), total.axes
         )
-    if total.rows or right.op != "read" or not isinstance(right.subject, Input):
+    if total.rows or right.op != "read" or not isinstance(right.subject, Input) or not right.indices:
         return None
     # One row reads each element of a fed matrix once, so packing it would take longer than multiplying.
     if k in sizes.free(right.indices[-1]):

@@ -51,7 +51,8 @@ class Winograd(Tiled):
             weight = weights[point, depth, column]
         self.channel, self.depth, self.point, self.batch = channel, depth, point, variables([item])
         pixel = x[item, channel, *inputs]
-        is_across_a_feed = isinstance(pixel.subject, Input) and channel not in sizes.free(pixel.indices[-1])
+        is_fed = isinstance(pixel.subject, Input) and pixel.subject.rank > 0
+        is_across_a_feed = is_fed and channel not in sizes.free(pixel.indices[-1])
         self.image = self.copied = loadable(pixel, (*self.batch, *inputs, channel))
         if is_across_a_feed:  # Transposing it is cheaper than gathering each pixel's channels.
             self.image, self.copied = stored(pixel, (*self.batch, *inputs, channel)), None
