@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from functools import cache
 
 from jitort.ir.compiled.image import Image
-from jitort.runtime.system.libraries import ARCHITECTURE, declare
+from jitort.runtime.system.libraries import ARCHITECTURE, SYSTEM, declare, system_number
 from jitort.runtime.system.loading import LoadedImage
 
 _EAX, _EBX, _ECX, _EDX = range(4)
@@ -37,12 +36,22 @@ X86_FEATURES = {
     "avx512vbmi": (7, 0, _ECX, 1, _ZMM),
     "avx512vnni": (7, 0, _ECX, 11, _ZMM),
     "avxvnni": (7, 1, _EAX, 4, _YMM),
+    "avx512bf16": (7, 1, _EAX, 5, _ZMM),
     "lzcnt": (_EXTENDED + 1, 0, _ECX, 5, 0),
     "sse4a": (_EXTENDED + 1, 0, _ECX, 6, 0),
 }
 
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+
+# Linux's word and bit, Windows' PF_ARM_* number, and macOS's name under hw.optional.arm
+ARM_FEATURES = {
+    "dotprod": (_AT_HWCAP, 20, 43, "FEAT_DotProd"),
+    "i8mm": (_AT_HWCAP2, 13, 66, "FEAT_I8MM"),
+    "bf16": (_AT_HWCAP2, 14, 68, "FEAT_BF16"),
+}
+
 _CPUID = bytes.fromhex(
-    ("4989c8" if sys.platform == "win32" else "4989f8")  # mov r8, the first argument
+    ("4989c8" if SYSTEM == "win32" else "4989f8")  # mov r8, the first argument
     + "53 418b00 418b4808 0fa2"  # push rbx; mov eax, [r8]; mov ecx, [r8 + 8]; cpuid
     + "418900 41895804 41894808 4189500c"  # eax, ebx, ecx and edx go to [r8]
     + "5b c3"  # pop rbx; ret
@@ -55,7 +64,7 @@ def host_features() -> frozenset[str]:
     if ARCHITECTURE == "x86_64":
         return _x86_features()
     if ARCHITECTURE == "aarch64":
-        return frozenset({"neon", "dotprod"} if _has_arm_dot_products() else {"neon"})
+        return frozenset({"neon", *filter(_has_arm_feature, ARM_FEATURES)})
     return frozenset()
 
 
@@ -70,7 +79,7 @@ def _x86_features() -> frozenset[str]:
         return list(registers)
 
     saved = ctypes.CFUNCTYPE(ctypes.c_uint32)(image.address("xgetbv"))() if cpuid(1, 0)[_ECX] & _OSXSAVE else 0
-    if sys.platform == "darwin" and saved & _YMM == _YMM:  # It turns AVX-512's state on at its first use.
+    if SYSTEM == "darwin" and saved & _YMM == _YMM:  # It turns AVX-512's state on at its first use.
         saved |= _ZMM
     return frozenset(
         name
@@ -82,9 +91,10 @@ def _x86_features() -> frozenset[str]:
     )
 
 
-def _has_arm_dot_products() -> bool:
-    if sys.platform == "darwin":
-        return True  # All of Apple's Macs have them.
-    if sys.platform == "win32":
-        return bool(declare("IsProcessorFeaturePresent", ctypes.c_int, ctypes.c_uint32)(43))  # PF_ARM_V82_DP_*
-    return bool(declare("getauxval", ctypes.c_ulong, ctypes.c_ulong)(16) >> 20 & 1)  # AT_HWCAP, HWCAP_ASIMDDP
+def _has_arm_feature(name: str) -> bool:
+    word, bit, number, key = ARM_FEATURES[name]
+    if SYSTEM == "darwin":
+        return bool(system_number(f"hw.optional.arm.{key}"))
+    if SYSTEM == "win32":
+        return bool(declare("IsProcessorFeaturePresent", ctypes.c_int, ctypes.c_uint32)(number))
+    return bool(declare("getauxval", ctypes.c_ulong, ctypes.c_ulong)(word) >> bit & 1)

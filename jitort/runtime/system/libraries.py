@@ -30,3 +30,10 @@ def last_error() -> OSError:
     if sys.platform == "win32":
         return ctypes.WinError(ctypes.get_last_error())
     return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def system_number(name: str) -> int | None:
+    """What macOS's `sysctl` prints for that name, if it knows it."""
+    ask = declare("sysctlbyname", ctypes.c_int, ctypes.c_char_p, *[ctypes.c_void_p] * 3, ctypes.c_size_t)
+    number, size = ctypes.c_uint64(), ctypes.c_size_t(8)  # One of four bytes fills the lower half.
+    return None if ask(name.encode(), ctypes.byref(number), ctypes.byref(size), None, 0) else number.value

@@ -16,7 +16,7 @@ from jitort.runtime.system.libraries import ARCHITECTURE
 
 def test_every_feature_of_a_target_is_looked_for():
     needed = {name for target in TARGETS.values() for name in target.features}
-    assert needed == {*features.X86_FEATURES, "neon", "dotprod"}
+    assert needed <= {*features.X86_FEATURES, "neon", *features.ARM_FEATURES}
 
 
 @pytest.mark.skipif(ARCHITECTURE != "x86_64", reason="It needs an x86-64 processor")
@@ -28,8 +28,9 @@ def test_x86_features_are_those_that_llvm_finds():
 @pytest.mark.skipif((ARCHITECTURE, sys.platform) != ("aarch64", "linux"), reason="It needs Linux on Arm")
 def test_arm_features_are_those_that_linux_lists():
     """LLVM overlooks the dot products."""
-    has_dots = "asimddp" in Path("/proc/cpuinfo").read_text().split()
-    assert features.host_features() == ({"neon", "dotprod"} if has_dots else {"neon"})
+    names = {"asimd": "neon", "asimddp": "dotprod", "i8mm": "i8mm", "bf16": "bf16"}
+    listed = Path("/proc/cpuinfo").read_text().split()
+    assert features.host_features() == {names[word] for word in listed if word in names}
 
 
 @pytest.mark.parametrize(("found", "best"), [({"neon"}, "armv8"), ({"neon", "dotprod"}, "neoverse-n1")])
