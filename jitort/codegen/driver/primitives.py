@@ -52,6 +52,32 @@ def call_kernel(kernel: int, arguments: Words, first: int, end: int, scratch: in
 def load_byte(address: int) -> int: ...
 
 
+@written_in_llvm("""%pointer = inttoptr i64 %address to ptr
+                    %narrow = trunc i64 %byte to i8
+                    store i8 %narrow, ptr %pointer
+                    ret i64 0""")
+def store_byte(address: int, byte: int) -> None: ...
+
+
+@written_in_llvm("""%pointer = inttoptr i64 %address to ptr
+                    %narrow = load i32, ptr %pointer, align 1
+                    %wide = sext i32 %narrow to i64
+                    ret i64 %wide""")
+def load_int32(address: int) -> int: ...
+
+
+@written_in_llvm("""%pointer = inttoptr i64 %address to ptr
+                    %narrow = trunc i64 %number to i32
+                    store i32 %narrow, ptr %pointer, align 1
+                    ret i64 0""")
+def store_int32(address: int, number: int) -> None: ...
+
+
+def from_int32(word: int) -> int:
+    """C passes an `int` in half of a word, and anything in the other half."""
+    return word << 32 >> 32
+
+
 # All atomic operations are sequentially consistent, so the pool's protocol can be read as plain interleaving.
 
 

@@ -14,14 +14,16 @@ _HEADER = struct.Struct("<6s10xHH20xQ12xHH")
 _SECTION = struct.Struct("<IIQ8xQQIIQ8x")
 _SYMBOL = struct.Struct("<IBxHQ8x")
 _RELOCATION = struct.Struct("<QIIq")
-_SYMBOL_TABLE, _RELOCATIONS = 2, 4
+_SYMBOL_TABLE, _RELOCATIONS, _ZEROS = 2, 4, 8
 _WRITABLE, _ALLOCATED, _EXECUTABLE = 1, 2, 4
 
 
 class Section(NamedTuple):
+    name: str
     content: bytes
     alignment: int
     is_code: bool
+    is_writable: bool
     relocations: list[tuple[int, int, int, int]]  # offset, type, the symbol's index, addend
 
 
@@ -50,7 +52,7 @@ def _read(content: bytes) -> ObjectFile:
     if (magic, file_type) != (_MAGIC, _RELOCATABLE):
         raise Fail("Cannot link: an object file is not relocatable ELF of 64 bits, little-endian")
     headers = list(_SECTION.iter_unpack(content[table : table + count * _SECTION.size]))
-    bodies = [content[start : start + size] for _, _, _, start, size, *_ in headers]
+    bodies = [bytes(size) if kind == _ZEROS else content[at : at + size] for _, kind, _, at, size, *_ in headers]
     sections, symbols = {}, []
     for index, (name_offset, kind, flags, _, size, link, _, alignment) in enumerate(headers):
         if kind == _SYMBOL_TABLE:
@@ -60,10 +62,9 @@ def _read(content: bytes) -> ObjectFile:
             ]
         elif flags & _ALLOCATED:
             name = _string(bodies[names_index], name_offset)
-            if flags & _WRITABLE and size:
-                raise Fail(f"Cannot link: the section {name} holds writable data, and an image is read-only")
             if name != ".eh_frame":  # Nothing unwinds through generated code.
-                sections[index] = Section(bodies[index], alignment or 1, bool(flags & _EXECUTABLE), [])
+                is_code, is_writable = bool(flags & _EXECUTABLE), bool(flags & _WRITABLE and size)
+                sections[index] = Section(name, bodies[index], alignment or 1, is_code, is_writable, [])
     for (_, kind, _, _, _, _, patched, _), body in zip(headers, bodies):
         if kind == _RELOCATIONS and patched in sections:
             sections[patched].relocations.extend(_RELOCATION.iter_unpack(body))

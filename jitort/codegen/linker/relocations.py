@@ -18,6 +18,7 @@ class Machine(NamedTuple):
     number: int  # in an ELF header
     direct: dict[int, Patch]  # relocations that refer to a symbol
     indirect: dict[int, Patch]  # those that refer to a slot with the symbol's address
+    absolute: int  # the relocation that puts a symbol's address in a word
     stub: bytes  # It jumps to the address in a slot, and changes no register that a call may pass something in.
     stub_relocations: tuple[tuple[int, int, int], ...]  # offset, type, addend
 
@@ -56,6 +57,7 @@ MACHINES = {
         number=62,
         direct={2: _relative_32, 4: _relative_32},  # PC32, PLT32
         indirect={9: _relative_32, 41: _relative_32, 42: _relative_32},  # GOTPCREL, GOTPCRELX, REX_GOTPCRELX
+        absolute=1,  # 64
         stub=bytes.fromhex("ff2500000000 cccc"),  # jmp [rip + slot]
         stub_relocations=((2, 9, -4),),
     ),
@@ -74,6 +76,7 @@ MACHINES = {
             299: partial(_within_page, 16),  # LDST128_ABS_LO12_NC
         },
         indirect={311: _page, 312: partial(_within_page, 8)},  # ADR_GOT_PAGE, LD64_GOT_LO12_NC
+        absolute=257,  # ABS64
         stub=struct.pack("<3I", 0x90000010, 0xF9400210, 0xD61F0200),  # adrp x16, slot; ldr x16, [x16, slot]; br x16
         stub_relocations=((0, 311, 0), (4, 312, 0)),
     ),

@@ -2,8 +2,8 @@
 
 A value is an `int` of 64 bits that wraps around, a `float`, or a pointer of `ir.compiled.structs`. There are
 assignments, `if`, `while`, `for` over a `range`, `match` on numbers, `min`, `max`, `abs`, and calls of other such
-functions. `//` and `%` are for numbers that are not negative. A global name is a constant, and the value of a
-function's name is its address.
+functions. `//` and `%` are for numbers that are not negative. A global name is a constant. The value of a function's
+name is its address, and that of `bytes` the address of a C string.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ _COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq
 
 
 def external(function: F) -> F:
-    """Declares a function that the image imports."""
+    """Declares a function that the image imports. With `*rest` it is variadic."""
     function.__dict__["llvm"] = None
     return function
 
@@ -50,14 +50,23 @@ def address_of(place: object) -> int:
     raise NotImplementedError("only translated code can call it")
 
 
+def address_named(symbol: str) -> int:
+    """Of data that the linker is given, or that another object defines."""
+    raise NotImplementedError("only translated code can call it")
+
+
+def call_address(function: int, *arguments: object) -> int:
+    raise NotImplementedError("only translated code can call it")
+
+
 def translate(exports: Iterable[Callable[..., Any]], architecture: str) -> tuple[list[str], list[str]]:
     """The definitions of these functions and of all that they call, and the declarations that those need."""
     exported = list(exports)
     functions, definitions, declarations = list(exported), [], {}
     for function in functions:  # It grows meanwhile.
         parameters, result = _signature(function)
-        listed = ", ".join(f"{_llvm_type(kind)} %{name}" for name, kind in parameters.items())
-        head = f"{_llvm_type(result)} @{function.__name__}({listed})"
+        listed = [f"{_llvm_type(kind)} %{name}" for name, kind in parameters.items()] + _ellipsis(function)
+        head = f"{_llvm_type(result)} @{function.__name__}({', '.join(listed)})"
         body = function.__dict__.get("llvm", "")
         if body is None:
             declarations[head] = f"declare {head} nounwind"
@@ -68,7 +77,7 @@ def translate(exports: Iterable[Callable[..., Any]], architecture: str) -> tuple
             translation = _Translation(function)
             lines = translation.lines()
             functions += [callee for callee in translation.callees if callee not in functions]
-        declarations |= {line: line for line in lines if line.startswith("declare ")}
+        declarations |= {line: line for line in lines if line.startswith(("declare ", "@"))}
         text = "\n".join(line for line in lines if line not in declarations)
         definitions.append(f"define {'internal ' * (function not in exported)}{head} #0 {{\n{text}\n}}")
     return definitions, list(declarations.values())
@@ -89,7 +98,12 @@ def _llvm_type(kind: Any) -> str:
 def _signature(function: Callable[..., Any]) -> tuple[dict[str, Any], Any]:
     names = vars(builtins) | function.__globals__
     types = {name: names[text] for name, text in function.__annotations__.items()}
-    return types, types.pop("return")
+    fixed = function.__code__.co_varnames[: function.__code__.co_argcount]
+    return {name: types[name] for name in fixed}, types["return"]
+
+
+def _ellipsis(function: Callable[..., Any]) -> list[str]:
+    return ["..."] if function.__code__.co_flags & inspect.CO_VARARGS else []
 
 
 @cache
@@ -107,7 +121,7 @@ class _Translation:
         self.slots: list[str] = []
         self.body: list[str] = []
         self.locals: dict[str, _Typed] = {}
-        self.loops: list[str] = []  # the label after each
+        self.loops: list[tuple[str, str]] = []  # for each, the labels of `continue` and `break`
         self.numbers = itertools.count()
 
     def lines(self) -> list[str]:
@@ -148,13 +162,16 @@ class _Translation:
         self.leave(f"br label %{after}", after)
 
     @contextmanager
-    def loop(self, test: Callable[[], _Typed]) -> Iterator[None]:
-        top, after = self.labels(2)
+    def loop(self, test: Callable[[], _Typed], *steps: ast.stmt) -> Iterator[None]:
+        top, bottom, after = self.labels(3)
         self.leave(f"br label %{top}", top)
         self.branch(test(), lambda: None, lambda: self.leave(f"br label %{after}"))
-        self.loops.append(after)
+        self.loops.append((bottom, after))
         yield
-        self.leave(f"br label %{top}", self.loops.pop())
+        self.loops.pop()
+        self.leave(f"br label %{bottom}", bottom)
+        self.block(list(steps))
+        self.leave(f"br label %{top}", after)
 
     # Statements
 
@@ -179,12 +196,13 @@ class _Translation:
             case ast.For(ast.Name() as counter, ast.Call(ast.Name("range"), [*start, stop]), body, []):
                 end = self.value(stop)
                 self.assign(counter, self.value(start[0]) if start else _Typed("0"))
-                with self.loop(lambda: self.compare(ast.Lt(), self.value(counter), end)):
-                    self.block([*body, ast.AugAssign(counter, ast.Add(), ast.Constant(1))])
+                step = ast.AugAssign(counter, ast.Add(), ast.Constant(1))
+                with self.loop(lambda: self.compare(ast.Lt(), self.value(counter), end), step):
+                    self.block(body)
             case ast.Match(subject, cases):
                 self.switch(self.value(subject), cases)
-            case ast.Break():
-                self.leave(f"br label %{self.loops[-1]}")
+            case ast.Continue() | ast.Break():
+                self.leave(f"br label %{self.loops[-1][isinstance(node, ast.Break)]}")
             case ast.Return(returned):
                 self.leave(f"ret {self.value(returned or ast.Constant(0))}")
             case ast.Expr(expression):
@@ -251,6 +269,10 @@ class _Translation:
             return _Typed(str(int(constant)))
         if isinstance(constant, float):
             return _Typed("0x" + struct.pack(">d", constant).hex(), float)
+        if isinstance(constant, bytes):
+            name, escaped = f"@text.{constant.hex()}", "".join(f"\\{byte:02x}" for byte in constant)
+            self.body.append(f'{name} = private constant [{len(constant) + 1} x i8] c"{escaped}\\00"')
+            return self.emit(f"ptrtoint ptr {name} to i64")
         if inspect.isfunction(constant):
             self.callees[constant] = None
             return self.emit(f"ptrtoint ptr @{constant.__name__} to i64")
@@ -298,7 +320,13 @@ class _Translation:
     def call(self, callee: Any, nodes: list[ast.expr]) -> _Typed:
         if callee is address_of:
             return _Typed(self.address(nodes[0]).name)
+        if callee is address_named:
+            self.body.append(f"@{self.constant(nodes[0])} = external global i8")
+            return self.emit(f"ptrtoint ptr @{self.constant(nodes[0])} to i64")
         arguments = [*map(self.value, nodes)]
+        if callee is call_address:
+            function = self.emit(f"inttoptr {arguments[0]} to ptr")
+            return self.emit(f"call i64 {function.name}({', '.join(map(str, arguments[1:]))})")
         if isinstance(callee, type) and issubclass(callee, Pointer):
             return _Typed(arguments[0].name, callee)
         if callee is float:
@@ -311,8 +339,13 @@ class _Translation:
             self.body.append(f"declare {_llvm_type(kind)} @llvm.{name}({types})")
             return self.emit(f"call {_llvm_type(kind)} @llvm.{name}({', '.join(listed)})", kind)
         self.callees[callee] = None
-        result = _signature(callee)[1]
-        return self.emit(f"call {_llvm_type(result)} @{callee.__name__}({', '.join(map(str, arguments))})", result)
+        parameters, result = _signature(callee)
+        if len(arguments) < len(parameters) or (len(arguments) > len(parameters) and not _ellipsis(callee)):
+            raise SyntaxError(f"{self.function.__name__} calls {callee.__name__} with {len(arguments)} arguments")
+        types = ", ".join([*map(_llvm_type, parameters.values()), *_ellipsis(callee)])
+        return self.emit(
+            f"call {_llvm_type(result)} ({types}) @{callee.__name__}({', '.join(map(str, arguments))})", result
+        )
 
     def refusal(self, node: ast.AST) -> Exception:
         return SyntaxError(f"{self.function.__name__} cannot be translated, at: {ast.unparse(node)}")
