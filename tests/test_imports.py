@@ -34,7 +34,7 @@ ALLOWED = {
     "runtime.cache": "runtime.execution runtime.system runtime.memory runtime.version ir",
     "loader": "compiler codegen.llvm.backend runtime ir",
     "api": "loader runtime graph.file ir",
-    "aot": "loader tools.feeds runtime ir",
+    "aot": "loader tools.feeds codegen graph.model runtime ir",
 }
 
 
