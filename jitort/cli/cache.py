@@ -44,10 +44,12 @@ def run(arguments: argparse.Namespace) -> None:
             removed = _remove(folder, arguments.action, arguments.models)
     except OSError as error:
         raise Fail(f"Cannot {arguments.action} the cache in {folder.path}: {error.strerror}") from None
-    totals = _totals(removed)
+    totals, in_use = _totals(removed), folder.sweep()
     if arguments.json:
-        return print_json({"folder": folder.path, "limit": folder.limit, **totals})
+        return print_json({"folder": folder.path, "limit": folder.limit, **totals, "bytes_in_use": in_use})
     print_line(f"Removed {len(removed)} entries, {megabytes(totals['bytes'])}, from {folder.path}")
+    if in_use:
+        print_line(f"{megabytes(in_use)} stay on disk while running programs use them. Run this again afterwards")
 
 
 def _remove(folder: Folder, action: str, models: list[str]) -> list[Listed]:

@@ -12,6 +12,7 @@ from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 
 from jitort.compat import SITE, install_as_onnxruntime
+from jitort.runtime.system.processes import become
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +59,7 @@ def _run_command(name: str) -> None:
         sys.exit(found[0].load()())
     if not (path := shutil.which(name)):
         sys.exit(f"jitort exec: there is no script {name!r}, and no such command")
-    os.execv(path, sys.argv)
+    become(path, sys.argv)
 
 
 def _is_module(name: str) -> bool:

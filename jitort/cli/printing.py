@@ -12,7 +12,7 @@ from jitort.tools.terminal import printable
 
 
 def print_line(text: str) -> None:
-    print(printable(text))
+    print(_shown(text))
 
 
 def print_note(command: str, text: str) -> None:
@@ -22,7 +22,7 @@ def print_note(command: str, text: str) -> None:
 
 def print_table(rows: Iterable[Sequence[object]], alignment: str) -> None:
     """`alignment` has a `<` or a `>` for each column."""
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    cells = [[_shown(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)]
     for row in cells:
         print("  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, alignment, widths)).rstrip())
@@ -35,6 +35,12 @@ def print_json(result: Any) -> None:
 
 def megabytes(size: float) -> str:
     return f"{size / (1 << 20):,.1f} MB"
+
+
+def _shown(text: str) -> str:
+    """With escapes for the letters that the output's encoding lacks, as standard error has by itself."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _strict(value: Any) -> Any:

@@ -90,7 +90,9 @@ def _convention(architecture: str, system: str) -> tuple[str, list[str]]:
 def _serve() -> None:
     """Compile jobs as they come. None asks for all their results. The process ends with its input, or when idle."""
     messages: SimpleQueue[Any] = SimpleQueue()
-    Thread(target=_listen, args=(messages,), daemon=True).start()
+    pipe = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # On Windows a library may not load while standard input is read.
+    Thread(target=_listen, args=(pipe, messages), daemon=True).start()
     import llvmlite.binding as llvm
 
     # llvmlite lets one thread at a time into LLVM. Ours share no context and no machine, so they need not wait.
@@ -135,11 +137,11 @@ def _work(jobs: Queue[Any]) -> None:
         os._exit(1)
 
 
-def _listen(jobs: SimpleQueue[Any]) -> None:
+def _listen(pipe: BinaryIO, jobs: SimpleQueue[Any]) -> None:
     """The parent never waits to hand over a job."""
     try:
         while True:
-            jobs.put(receive(sys.stdin.buffer))
+            jobs.put(receive(pipe))
     finally:
         os._exit(0)
 

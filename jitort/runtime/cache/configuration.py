@@ -54,6 +54,6 @@ def _users_folder() -> str:
     from platformdirs import user_cache_dir
 
     try:
-        return user_cache_dir("jitort")
+        return user_cache_dir("jitort", appauthor=False)
     except RuntimeError:  # There is no home. Older versions leave the ~ in the path instead.
         return "~"

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from jitort.runtime.system.files import is_in_use, open_without_waiting, other_writer
+from jitort.runtime.system import removal
+from jitort.runtime.system.files import is_in_use, long_form, open_shared, other_writer
 from jitort.runtime.system.mapping import map_file
 
 KINDS = "models", "stages", "kernels", "weights", "sources"
@@ -46,6 +47,8 @@ def read_chunks(file: FileIO | BufferedIOBase, size: int) -> Iterator[memoryview
 class Folder:
     def __init__(self, path: str, limit: int) -> None:
         self.path, self.limit = os.path.abspath(path), limit
+        self._top = long_form(self.path)
+        self._aside, self._is_swept = self._at("removed"), False
         self.failure: OSError | None = None  # of the last write that failed
         self.damaged = ""  # the last entry that failed its checksum
         self.ignored = ""  # why an entry may not be used, and the cure
@@ -70,7 +73,7 @@ class Folder:
 
     def names(self, group: str) -> list[str]:
         try:
-            found = os.listdir(f"{self.path}/{group}")
+            found = os.listdir(self._at(group))
         except OSError as error:
             self._note(group, error)
             return []
@@ -80,13 +83,13 @@ class Folder:
         """Whether any entry of the group holds that many bytes."""
         for name in self.names(group):
             with suppress(OSError):
-                if os.stat(f"{self.path}/{name}").st_size == size + _CHECKSUM_BYTES:
+                if os.stat(self._at(name)).st_size == size + _CHECKSUM_BYTES:
                     return True
         return False
 
     def rename(self, old: str, new: str) -> bool:
         with suppress(OSError):
-            os.replace(f"{self.path}/{old}", f"{self.path}/{new}")
+            removal.replace(self._at(old), self._at(new), self._aside)
             self.written += [new] * (not self.evicts)
             return True
         return False
@@ -98,7 +101,9 @@ class Folder:
         if size > self.limit // 2:  # It would drive out all else.
             self.failure = OSError(f"an entry of {size:,} bytes takes over half of the limit of {self.limit:,}")
             return False
-        temporary = f"{self.path}/{name}.{os.urandom(8).hex()}.tmp"
+        if not self._is_swept:
+            self.sweep()
+        temporary = self._at(f"{name}.{os.urandom(8).hex()}.tmp")
         try:
             self._make_parents(name)
             with open(temporary, "xb", opener=_open_private) as file:
@@ -107,8 +112,7 @@ class Folder:
                     checksum.update(chunk)
                     file.write(chunk)
                 file.write(checksum.digest())
-            if not _unless_in_use(os.replace, temporary, f"{self.path}/{name}"):
-                return False
+            removal.replace(temporary, self._at(name), self._aside)
             usage = self._charge(_blocks(size + _CHECKSUM_BYTES))
             if not self.evicts:
                 self.written.append(name)
@@ -126,11 +130,11 @@ class Folder:
         """The least recently used first. Files that jitort did not make are left out."""
         found = []
         for kind in KINDS:
-            for parent, _, names in os.walk(f"{self.path}/{kind}"):
+            for parent, _, names in os.walk(self._at(kind)):
                 for name in filter(_OUR_NAMES.fullmatch, names):
                     with suppress(OSError):  # Another process has just removed it.
-                        status = os.lstat(f"{parent}/{name}")
-                        group = parent[len(self.path) + 1 :].replace(os.sep, "/")
+                        status = os.lstat(os.path.join(parent, name))
+                        group = parent.removeprefix(self._at("")).replace(os.sep, "/")
                         found.append(Listed(status.st_mtime_ns, status.st_size, f"{group}/{name}"))
         return sorted(found)
 
@@ -143,42 +147,61 @@ class Folder:
         self.trim(self.limit - self.limit // 8, may_go)
 
     def trim(self, most_bytes: int, may_go: Callable[[Listed], bool] | None = None) -> list[Listed]:
-        """Gives the entries that it removed. They stay if the system will not delete them while they are in use."""
+        """Gives the entries that it removed. On Windows, one stays while it is being written."""
+        self.sweep()
         entries, removed = self.entries(), []
         blocks = sum(_blocks(entry.size) for entry in entries)
         for entry in filter(may_go, entries):
             if blocks * _BLOCK_BYTES <= most_bytes:
                 break
-            with suppress(FileNotFoundError):
-                if not _unless_in_use(os.unlink, f"{self.path}/{entry.name}"):
-                    continue
+            if not self._remove(entry.name):
+                continue
             blocks -= _blocks(entry.size)
             removed.append(entry)
             group = entry.name
             with suppress(OSError):  # Only an empty group goes.
                 while "/" in (group := group.rpartition("/")[0]):
-                    os.rmdir(f"{self.path}/{group}")
+                    os.rmdir(self._at(group))
         with suppress(FileNotFoundError):
-            os.truncate(f"{self.path}/{_LEDGER}", blocks)
+            os.truncate(self._at(_LEDGER), blocks)
         return removed
+
+    def sweep(self) -> int:
+        """Gives the bytes of removed entries that Windows keeps on disk, as processes still have them mapped."""
+        self._is_swept = True
+        return removal.sweep(self._aside)
+
+    def _at(self, name: str) -> str:
+        return os.path.join(self._top, name.replace("/", os.sep))
+
+    def _remove(self, name: str) -> bool:
+        try:
+            removal.remove(self._at(name), self._aside)
+        except FileNotFoundError:  # Another process has just done it.
+            pass
+        except OSError as error:
+            if is_in_use(error):
+                return False
+            raise
+        return True
 
     def _charge(self, blocks: int) -> int:
         """Add to the ledger, and return the bytes in use."""
-        with open(f"{self.path}/{_LEDGER}", "ab", 0, opener=_open_private) as ledger:
+        with open(self._at(_LEDGER), "ab", 0, opener=_open_private) as ledger:
             ledger.write(bytes(blocks))
             return ledger.tell() * _BLOCK_BYTES
 
     def _make_parents(self, name: str) -> None:
         parts = name.split("/")[:-1]
-        if not os.path.isdir(os.path.join(self.path, *parts)):
+        if not os.path.isdir(os.path.join(self._top, *parts)):
             for depth in range(len(parts) + 1):  # One by one, as `makedirs` gives its mode to the last alone.
-                os.makedirs(os.path.join(self.path, *parts[:depth]), 0o700, exist_ok=True)
+                os.makedirs(os.path.join(self._top, *parts[:depth]), 0o700, exist_ok=True)
 
     @contextmanager
     def _opened(self, name: str) -> Iterator[tuple[FileIO, int]]:
         """The entry's file, and the size of its content."""
         try:
-            file = open_without_waiting(path := f"{self.path}/{name}")
+            file = open_shared(path := self._at(name))
         except OSError as error:
             self._note(name, error)
             raise
@@ -209,16 +232,6 @@ class Folder:
 
 def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
-
-
-def _unless_in_use(change: Callable[..., None], *paths: str) -> bool:
-    try:
-        change(*paths)
-    except OSError as error:
-        if is_in_use(error):
-            return False
-        raise
-    return True
 
 
 def _is_sound(name: str, chunks: Iterable[bytes | memoryview], file: FileIO) -> bool:

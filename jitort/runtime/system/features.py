@@ -94,7 +94,7 @@ def _x86_features() -> frozenset[str]:
 def _has_arm_feature(name: str) -> bool:
     word, bit, number, key = ARM_FEATURES[name]
     if SYSTEM == "darwin":
-        return bool(system_number(f"hw.optional.arm.{key}"))
+        return name == "dotprod" or bool(system_number(f"hw.optional.arm.{key}"))  # macOS 11 lists none.
     if SYSTEM == "win32":
         return bool(declare("IsProcessorFeaturePresent", ctypes.c_int, ctypes.c_uint32)(number))
     return bool(declare("getauxval", ctypes.c_ulong, ctypes.c_ulong)(word) >> bit & 1)

@@ -32,8 +32,17 @@ def last_error() -> OSError:
     return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def system_number(name: str) -> int | None:
-    """What macOS's `sysctl` prints for that name, if it knows it."""
+def system_text(name: str) -> str:
+    """What macOS's `sysctl` prints for that name, or nothing if it does not know it."""
+    return _system_value(name).rstrip(b"\0").decode(errors="replace")
+
+
+def system_number(name: str) -> int:
+    """Likewise, or 0."""
+    return int.from_bytes(_system_value(name), "little")
+
+
+def _system_value(name: str) -> bytes:
     ask = declare("sysctlbyname", ctypes.c_int, ctypes.c_char_p, *[ctypes.c_void_p] * 3, ctypes.c_size_t)
-    number, size = ctypes.c_uint64(), ctypes.c_size_t(8)  # One of four bytes fills the lower half.
-    return None if ask(name.encode(), ctypes.byref(number), ctypes.byref(size), None, 0) else number.value
+    value, size = ctypes.create_string_buffer(256), ctypes.c_size_t(256)
+    return b"" if ask(name.encode(), value, ctypes.byref(size), None, 0) else value.raw[: size.value]

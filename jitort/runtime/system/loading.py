@@ -80,8 +80,6 @@ else:
 
     def _make_executable(start: int, size: int) -> None:
         if _mprotect(start, size, _READ_EXECUTE):
-            if sys.platform != "linux":
-                raise last_error()
             _replace_by_file(start, size)
         if sys.platform == "darwin":
             declare("sys_icache_invalidate", None, c_void_p, c_size_t)(start, size)
@@ -92,6 +90,8 @@ else:
 
     def _replace_by_file(start: int, size: int) -> None:
         """MemoryDenyWriteExecute lets no mapping become executable, but lets a file be mapped so from the start."""
+        if sys.platform != "linux":
+            raise last_error()
         with open(os.memfd_create("jitort-code"), "wb") as file:
             file.write(ctypes.string_at(start, size))
             file.flush()

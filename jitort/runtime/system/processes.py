@@ -1,14 +1,15 @@
-"""Helper processes that leave their parent as it was: it has no child to reap, and gets no signal from them."""
+"""Starts other programs. A helper leaves its parent as it was: with no child to reap, and no signal from it."""
 
 from __future__ import annotations
 
 import os
+import signal
 import subprocess
 import sys
 import weakref
 from contextlib import suppress
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NoReturn
 
 # Where it can, the script runs in a grandchild. It takes its arguments as the folders to import from.
 _LAUNCHER = """
@@ -31,6 +32,7 @@ class Helper:
         hidden: dict[str, Any] = {"start_new_session": True}  # Ctrl-C is for the parent.
         if sys.platform == "win32":
             hidden = {"creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP}
+            hidden["cwd"] = os.path.dirname(sys.executable)  # Nobody can remove a process's working directory.
         pipe = subprocess.PIPE
         pipes: dict[str, Any] = {"stdin": pipe, "stdout": pipe, "stderr": subprocess.DEVNULL}
         self._process = subprocess.Popen(command, env={"GLIBC_TUNABLES": _MALLOC, **os.environ}, **pipes, **hidden)
@@ -57,7 +59,16 @@ def start_helper(script: str, packages: list[str]) -> Helper | None:
     origins = [spec.origin for spec in map(find_spec, packages) if spec and spec.origin]
     if not is_python or len(origins) < len(packages) or not all(map(os.path.isfile, [script, *origins])):
         return None
-    folders = [os.path.dirname(os.path.dirname(origin)) for origin in origins]
+    paths = [script, *(os.path.dirname(os.path.dirname(origin)) for origin in origins)]
     with suppress(OSError):
-        return Helper([sys.executable, "-I", "-S", "-c", _LAUNCHER, script, *folders])
+        return Helper([sys.executable, "-I", "-S", "-c", _LAUNCHER, *map(os.path.abspath, paths)])
     return None
+
+
+def become(path: str, arguments: list[str]) -> NoReturn:
+    """Runs a program in this one's place. Windows has no such thing, so there it waits, and exits as that does."""
+    if sys.platform != "win32":
+        os.execv(path, arguments)
+    signal.signal(signal.SIGINT, lambda *_: None)  # The program gets Ctrl-C too, and decides.
+    status = subprocess.call([path, *arguments[1:]])
+    sys.exit(status - (status >> 31 << 32))  # Python takes it as a signed number.

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from jitort.ir.errors import Fail, InvalidArgument
 from jitort.ir.target import TARGETS, Target
 from jitort.runtime.system.features import host_features
-from jitort.runtime.system.libraries import ARCHITECTURE
+from jitort.runtime.system.libraries import ARCHITECTURE, SYSTEM, system_number, system_text
 
 CPU_ENTRY = "jitort.cpu"  # the config entry that does for one session what JITORT_CPU does for all
 
@@ -50,6 +50,8 @@ def _best_target() -> Target:
 
 def processor_name(root: Path = Path("/")) -> str:
     """With its model's numbers, since virtual machines give several generations one name."""
+    if SYSTEM == "darwin":
+        return system_text("machdep.cpu.brand_string") or ARCHITECTURE
     fields = dict(re.findall(r"^(.+?)\s*: (.*)$", _read(root / "proc/cpuinfo"), re.MULTILINE))
     numbers = [
         f"{key} {fields[key]}" for key in ("cpu family", "model", "CPU implementer", "CPU part") if key in fields
@@ -63,9 +65,31 @@ def processor_name(root: Path = Path("/")) -> str:
 
 def default_threads(root: Path = Path("/")) -> int:
     """One for each physical core that the process may use, and no more than its container's quota pays for."""
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    cores = {_read(root / f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list") or str(n) for n in allowed}
-    return max(min([len(cores), *_quotas(root)]), 1)
+    if SYSTEM == "linux":
+        return max(min([_allowed_cores(root), *_quotas(root)]), 1)
+    return (SYSTEM == "darwin" and _performance_cores()) or _physical_cores()
+
+
+def _physical_cores() -> int:
+    try:
+        import psutil
+    except ImportError:  # jitort was copied, and not installed.
+        return os.cpu_count() or 1
+    allowed = getattr(psutil.Process(), "cpu_affinity", list)()  # macOS has none.
+    return min(filter(None, [psutil.cpu_count(logical=False), psutil.cpu_count(), len(allowed)]), default=1)
+
+
+def _performance_cores() -> int:
+    """A kernel would wait for its chunk on an efficiency core, which psutil cannot tell from the others."""
+    levels = [f"hw.perflevel{n}" for n in range(system_number("hw.nperflevels"))]  # the fastest first
+    counted = levels[:1] + [level for level in levels[1:] if system_text(f"{level}.name") == "Performance"]
+    return sum(system_number(f"{level}.physicalcpu") for level in counted)
+
+
+def _allowed_cores(root: Path) -> int:
+    """psutil counts the whole machine's, and cannot tell which of a container's processors share a core."""
+    allowed = os.sched_getaffinity(0)  # type: ignore[attr-defined, unused-ignore]
+    return len({_read(root / f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list") or n for n in allowed})
 
 
 def _quotas(root: Path) -> Iterator[int]:
