@@ -6,6 +6,17 @@ so it meets the same data in kernel after kernel, and then steals from the other
 A range's *tickets* count the chunks that nobody has taken. Whoever takes one may read the job, which cannot end before
 that chunk does. So a caller never waits for a worker that is asleep, or has lost its core. Each worker that hears of a
 job wakes two more, so 64 threads are awake after six steps.
+
+Arm reorders plain loads and stores, so each is ordered by a pair of atomic operations on one word:
+
+    a job's fields and inputs      the caller publishes tickets        a helper takes one
+    a chunk's results and status   its helper counts it as finished    the caller finds none unfinished
+    a job's reuse                  its caller frees it                 the next caller claims it
+
+Additions to a word carry on what came before them, so the first pair holds for every ticket, and the second for every
+helper. `wanted` and `most_jobs` are hints: an old value loses help, and never a chunk. The atomic operations are
+sequentially consistent, but for `publish`, which a later load could overtake: an addition or a swap always comes
+between. tests/codegen/pool_model.py runs this code in every order, and checks all that.
 """
 
 from __future__ import annotations
