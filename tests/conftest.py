@@ -2,24 +2,39 @@ import os
 import signal
 import sys
 import tempfile
+import types
+from importlib.util import find_spec
 
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reports usage over the network by default,
 sys.modules["openvino_telemetry"] = None  # and so does OpenVINO, unless this import fails.
 
+
+class _Absent(types.ModuleType):
+    """Stands for a package that is not installed, as where it has no wheel. A test that uses it is skipped from there on."""
+
+    def __getattr__(self, name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        pytest.skip(f"{self.__name__} is not installed", allow_module_level=True)
+
+
+sys.modules.update({name: _Absent(name) for name in ("onnxruntime", "re2") if not find_spec(name)})
+
 # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Tests neither read nor fill the user's own cache.
-_cache = tempfile.TemporaryDirectory(prefix="jitort-tests-")
+_cache = tempfile.TemporaryDirectory(prefix="jitort-tests-", ignore_cleanup_errors=True)
 os.environ["JITORT_CACHE_DIR"] = _cache.name
 
 
 @pytest.fixture(autouse=True)
 def cache_dir(monkeypatch):
     """Each test starts with an empty cache, so that what it compiles does not depend on the tests before it."""
-    with tempfile.TemporaryDirectory(dir=_cache.name) as folder:
+    # Windows keeps the files that are still mapped.
+    with tempfile.TemporaryDirectory(dir=_cache.name, ignore_cleanup_errors=True) as folder:
         monkeypatch.setenv("JITORT_CACHE_DIR", folder)
         yield folder
 

@@ -8,6 +8,7 @@ from fuzz.generate import generate
 from fuzz.guard_pages import guard_pages
 from fuzz.shrink import shrink
 from support import model, rand, session
+from systems import needs_fork
 
 from jitort.lower import registry, stage
 from jitort.lower.tensor import compute
@@ -34,6 +35,7 @@ def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
 
 
 @pytest.mark.parametrize("shift, status", [(0, 0), (1, -signal.SIGSEGV), (-1, -signal.SIGSEGV)])
+@needs_fork
 def test_guard_pages_catch_a_read_of_one_element_too_far(monkeypatch, shift, status):
     replace_lowering(monkeypatch, "Neg", lambda x: compute(x.shape, lambda i: -x[i + shift]))
 

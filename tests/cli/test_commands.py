@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 
@@ -10,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from support import assert_same, model, rand
+from systems import CTRL_C, OWN_CONSOLE
 
 import jitort
 from jitort.cli import COMMANDS, main
@@ -151,7 +151,8 @@ def test_exec_names_a_missing_module(module):
 
 
 @pytest.mark.parametrize(
-    ("script", "missing"), [("nonesuch.py", "'nonesuch.py', and no such command"), (".", "'./__main__.py'")]
+    ("script", "missing"),
+    [("nonesuch.py", "'nonesuch.py', and no such command"), (".", repr(os.path.join(".", "__main__.py")))],
 )
 def test_exec_names_a_missing_script(script, missing):
     done = subprocess.run([sys.executable, "-m", "jitort", "exec", script], capture_output=True, text=True)
@@ -185,27 +186,29 @@ def test_a_burst_of_many_runs_does_not_outweigh_the_others():
 def test_an_engine_that_dies_is_an_error():
     runner = Runner()
     runner._process.kill()
-    with pytest.raises(jitort.Fail, match="status -9"):
+    with pytest.raises(jitort.Fail, match=r"status (-9|1)$"):
         runner.ask("peak_bytes")
     runner.close()
 
 
-ANNOUNCING = """
-import sys
+INTERRUPTED = f"""
+import sys, threading
 from jitort.cli import main
 from jitort.tools.benchmark.worker import Runner
-ask = Runner.ask
-Runner.ask = lambda self, *question: print(self._process.pid, flush=True) or ask(self, *question)
-sys.exit(main(["bench", "m.onnx", "--seconds", "1000"]))
+
+def ask(runner, method, *arguments, ask=Runner.ask):
+    if method == "burst" and arguments[0]:
+        engines.append(runner._process)
+        threading.Timer(0.2, exec, [{CTRL_C!r}, {{}}]).start()
+    return ask(runner, method, *arguments)
+
+Runner.ask, engines = ask, []
+print(main(["bench", "m.onnx", "--seconds", "1000"]), [engine.returncode is not None for engine in engines])
 """
 
 
 def test_ctrl_c_is_quiet_and_leaves_no_engine_running():
-    with subprocess.Popen(
-        [sys.executable, "-c", ANNOUNCING], stdout=subprocess.PIPE, stderr=subprocess.PIPE
-    ) as command:
-        engine = int(command.stdout.readline())
-        command.send_signal(signal.SIGINT)
-        assert (command.stderr.read(), command.wait()) == (b"", 130)
-    with pytest.raises(ProcessLookupError):
-        os.kill(engine, 0)
+    done = subprocess.run(
+        [sys.executable, "-c", INTERRUPTED], capture_output=True, text=True, timeout=90, **OWN_CONSOLE
+    )
+    assert (done.stdout, done.stderr) == ("130 [True]\n", "")

@@ -67,4 +67,5 @@ def test_console_scripts_and_other_commands(tmp_path):
     finished = execute(tmp_path, "serve", "--port", PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]))
     assert (finished.returncode, finished.stdout) == (3, "jitort.api ['--port']\n"), finished.stderr
     folder, name = os.path.split(sys.executable)
-    assert execute(tmp_path, name, "-c", show, PATH=folder).stdout == "jitort.api []\n"
+    finished = execute(tmp_path, name, "-c", f"{show}; sys.exit(4)", "a b", PATH=folder)
+    assert (finished.returncode, finished.stdout) == (4, "jitort.api ['a b']\n"), finished.stderr

@@ -14,7 +14,7 @@ FAULTS = {
     "sleeps through": ("if not has_news or not", "if True or not"),
     "twice|race": ("if ticket > 0:", "if ticket >= 0:"),
     "overtake": ("atomic_swap(address_of(worker.is_asleep), 1)", "publish(address_of(worker.is_asleep), 1)"),
-    "never end": ("atomic_add(unfinished_of(job), -done)", "atomic_add(unfinished_of(job), -1)"),
+    "never end": ("unfinished_of(job), job.chunks)", "unfinished_of(job), job.chunks + 1)"),
 }
 
 

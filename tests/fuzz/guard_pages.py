@@ -6,6 +6,7 @@ with each ending right before one. What has not been written yet holds NaN.
 
 import ctypes
 import mmap
+import sys
 from contextlib import contextmanager
 from unittest import mock
 
@@ -18,11 +19,17 @@ from jitort.runtime.execution.executor import Executor
 from jitort.runtime.execution.store import MemoryStore
 from jitort.runtime.memory.addresses import address_of
 from jitort.runtime.memory.allocators import Arena, Arenas
+from jitort.runtime.system.libraries import C_LIBRARY
 
 _PAGE = mmap.PAGESIZE
-_protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
-    ("mprotect", ctypes.CDLL(None))
-)
+
+
+def _forbid(page):
+    start, size = ctypes.c_void_p(page), ctypes.c_size_t(_PAGE)
+    if sys.platform == "win32":
+        assert ctypes.windll.kernel32.VirtualProtect(start, size, 1, ctypes.byref(ctypes.c_uint32()))  # PAGE_NOACCESS
+    else:
+        assert C_LIBRARY.mprotect(start, size, 0) == 0
 
 
 def fenced_bytes(size, at_end):
@@ -30,7 +37,7 @@ def fenced_bytes(size, at_end):
     memory = np.frombuffer(mmap.mmap(-1, length + 2 * _PAGE), np.uint8)
     memory[_PAGE:-_PAGE] = 0xFF
     for start in 0, _PAGE + length:
-        assert _protect(address_of(memory) + start, _PAGE, 0) == 0
+        _forbid(address_of(memory) + start)
     return memory[_PAGE + (length - size) * at_end :][:size]
 
 

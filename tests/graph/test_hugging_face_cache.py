@@ -5,10 +5,13 @@ import pickle
 import onnx
 import pytest
 from support import assert_same, model, rand
+from systems import needs_links
 
 import jitort
 from jitort.cli import main
 from jitort.ir.model_files import DATA_FOLDER
+
+pytestmark = needs_links
 
 X, W = rand(2, 8), rand(8, 8)
 PRODUCT = "(float[2,8] x) => (float[2,8] y) { y = MatMul(x, w) }"

@@ -1,4 +1,5 @@
 import gc
+import os
 import random
 import weakref
 from itertools import pairwise
@@ -8,6 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from systems import needs_links
 
 from jitort.graph import functions, limits
 from jitort.graph.model import Graph
@@ -126,13 +128,24 @@ def test_external_data_missing_or_short(tmp_path):
 def test_external_data_outside_the_folder(tmp_path):
     (tmp_path / "w.bin").write_bytes(W.tobytes())
     (tmp_path / "model").mkdir()
-    (tmp_path / "model/link.bin").symlink_to("../w.bin")
-    (tmp_path / "model/up").symlink_to("..")
-    for location in "../w.bin", "a/../../w.bin", "link.bin", "up/w.bin", tmp_path / "w.bin":
+    without_drive = str(tmp_path / "w.bin").removeprefix(tmp_path.drive)
+    for location in "../w.bin", f"..{os.sep}w.bin", "a/../../w.bin", tmp_path / "w.bin", without_drive:
         with pytest.raises(errors.Fail, match=r"outside|absolute"):
             read(save_external(tmp_path / "model/m.onnx", location))
 
 
+@needs_links
+def test_external_data_behind_a_link_to_outside(tmp_path):
+    (tmp_path / "w.bin").write_bytes(W.tobytes())
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/link.bin").symlink_to("../w.bin")
+    (tmp_path / "model/up").symlink_to("..")
+    for location in "link.bin", "up/w.bin":
+        with pytest.raises(errors.Fail, match="outside"):
+            read(save_external(tmp_path / "model/m.onnx", location))
+
+
+@needs_links
 def test_hugging_face_cache_layout(tmp_path):
     save_external(tmp_path / "blobs/aa", "m.data")
     (tmp_path / "blobs/bb").write_bytes(W.tobytes())

@@ -17,14 +17,13 @@ from jitort.runtime.system.locks import COMPILING
 from jitort.runtime.system.processes import start_helper
 from jitort.runtime.system.processor import choose_target
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it forks, and reads /proc")
-
 NEGATE = "(float[?,3] x) => (float[?,3] y) { s = Softmax(x)  y = Neg(s) }"
 FUNCTION = "define i64 @f() #0 {\n  ret i64 7\n}"
 START = """
 import gc, os, sys, threading
 import numpy as np
 import jitort
+from jitort.runtime.system.libraries import ARCHITECTURE
 
 def first_run():
     (y,) = jitort.InferenceSession("m.onnx").run(None, {"x": np.zeros((2, 3), np.float32)})
@@ -37,8 +36,9 @@ disable, gc.disable, sys.setswitchinterval = gc.disable, None, None
 first_run()
 gc.disable = disable
 assert not {"onnx", "ml_dtypes", "numba", "tqdm"} & set(sys.modules)  # Each would be a large part of a first run.
-assert "llvmlite.binding" not in sys.modules or not jitort.loader.prebuilt_driver(os.uname().machine)
-assert threading.active_count() == 1 and not open(f"/proc/self/task/{os.getpid()}/children").read()
+assert "llvmlite.binding" not in sys.modules or not jitort.loader.prebuilt_driver(ARCHITECTURE)
+assert threading.active_count() == 1
+assert sys.platform != "linux" or not open(f"/proc/self/task/{os.getpid()}/children").read()
 """,
     "a small stack": """
 threading.stack_size(64 << 10)
@@ -67,9 +67,11 @@ assert "llvmlite.binding" in sys.modules
 
 @pytest.mark.parametrize("script", HOSTS.values(), ids=HOSTS)
 def test_a_first_run(script, tmp_path):
+    if "os.fork" in script and not hasattr(os, "fork"):
+        pytest.skip("This system has no fork")
     onnx.save(model(NEGATE), tmp_path / "m.onnx")
     done = subprocess.run([sys.executable, "-c", START + script], cwd=tmp_path, capture_output=True, timeout=100)
-    assert (done.returncode, done.stdout, done.stderr) == (0, b"right\n", b"")
+    assert (done.returncode, done.stdout.split(), done.stderr) == (0, [b"right"], b"")
 
 
 def test_a_cached_model_does_not_wait_for_the_compiler(tmp_path):

@@ -1,6 +1,5 @@
 """Ctrl-C stops a run that would take hours, and the session works as before."""
 
-import os
 import signal
 import sys
 import threading
@@ -35,7 +34,7 @@ def ctrl_c_within(function):
         while not over.is_set():
             time.sleep(0.02)
             if sys._current_frames()[thread].f_code.co_name == function:
-                return os.kill(os.getpid(), signal.SIGINT)
+                return signal.raise_signal(signal.SIGINT)
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
     (presser := threading.Thread(target=press)).start()

@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import pickle
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,8 +17,10 @@ import numpy as np
 import onnx
 import pytest
 from support import assert_same, i64, model, rand, session
+from systems import needs_fork
 
 import jitort
+from jitort.runtime.execution.pool import _pools
 
 W = rand(64, 64) / 8
 LAYERS = model("(float[N,64] x) => (float[N,64] y) { a = MatMul(x, w)  t = Tanh(a)  y = MatMul(t, w) }", w=W)
@@ -39,7 +42,9 @@ def use(one, rows=3, options=None):
 
 
 def workers():
-    """The system's threads of that name, which Python does not know."""
+    """The system's threads of that name, which Python does not know. Without /proc, those that the pools hold."""
+    if sys.platform != "linux":
+        return {thread for pool in list(_pools) for _, thread in pool._workers}
     return {task.name for task in Path("/proc/self/task").iterdir() if _name_of(task) == "jitort-worker"}
 
 
@@ -114,6 +119,7 @@ def test_sessions_share_the_global_pool():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@needs_fork
 def test_a_forked_child_runs_and_compiles():
     one = opened(intra_op_num_threads=2)
     use(one, 500)

@@ -230,12 +230,12 @@ def in_chromium(path):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("there is no chromium on PATH")
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-    flags += " disable-sync dump-dom" + " no-sandbox" * (os.geteuid() == 0)
+    flags += " disable-sync dump-dom" + " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [chromium, *[f"--{flag}" for flag in flags.split()], f"--user-data-dir={path.parent / 'profile'}"]
     return subprocess.run([*command, path.as_uri()], capture_output=True, text=True, check=True, timeout=120).stdout
 
 
-@pytest.mark.parametrize("read", [lambda path: path.read_text(), in_chromium], ids=["file", "chromium"])
+@pytest.mark.parametrize("read", [lambda path: path.read_text(encoding="utf-8"), in_chromium], ids=["file", "chromium"])
 def test_the_page_is_whole_and_names_stay_text(explain, tmp_path, read):
     session(layers()).run(None, {"x": rand(8, 32)})
     explain(hostile(), "--dim", "n=8", "--html", tmp_path / "page.html")

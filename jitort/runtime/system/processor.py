@@ -75,7 +75,7 @@ def _physical_cores() -> int:
         import psutil
     except ImportError:  # jitort was copied, and not installed.
         return os.cpu_count() or 1
-    allowed = getattr(psutil.Process(), "cpu_affinity", list)()  # macOS has none.
+    allowed: list[int] = getattr(psutil.Process(), "cpu_affinity", list)()  # macOS has none.
     return min(filter(None, [psutil.cpu_count(logical=False), psutil.cpu_count(), len(allowed)]), default=1)
 
 

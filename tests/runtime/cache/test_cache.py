@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from support import assert_same, model, rand
+from systems import needs_modes
 
 import jitort
 from jitort.ir.compiled.signature import ValueInfo
@@ -130,6 +131,7 @@ def test_a_file_in_the_way_is_left_alone(tmp_path):
     assert path.read_bytes() == content
 
 
+@needs_modes
 def test_entries_are_private_and_others_are_distrusted(tmp_path):
     weight, folder = rand(8, 8), tmp_path / "cache"
     path = save_layer(tmp_path, weight)

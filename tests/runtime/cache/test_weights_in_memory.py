@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from support import assert_same, model, rand
+from systems import needs_proc, not_on_windows, on_linux
 
 import jitort
 from jitort.cli import main
@@ -24,7 +25,14 @@ W, B = rand(600, 600), rand(600)
 PROTO = model(GRAPH, w=W, b=B, word=np.array(["confidential"], object))
 PROTO.metadata_props.add(key="vocabulary", value="confidential")
 CONTENT = PROTO.SerializeToString()
-WAYS = "bytes", "initializer", "external initializers", "pipe", "memfd", "unlinked", "shm", "data in shm"
+WAYS = [
+    "bytes",
+    "initializer",
+    "external initializers",
+    pytest.param("pipe", marks=not_on_windows("Windows has no pipes in folders")),
+    *(pytest.param(way, marks=needs_proc) for way in ("memfd", "unlinked")),
+    *(pytest.param(way, marks=on_linux("Only Linux has /dev/shm")) for way in ("shm", "data in shm")),
+]
 
 
 @pytest.fixture(params=WAYS)
@@ -100,6 +108,7 @@ def test_a_warm_start_on_request(given, monkeypatch, asked_by):
 
 
 @pytest.mark.parametrize("command", [["run"], ["check"], ["bench", "--seconds", "0"]], ids=lambda words: words[0])
+@needs_proc
 def test_commands_read_a_pipe_once(cache_dir, command):
     reading, writing = os.pipe()
     with open(writing, "wb") as pipe:

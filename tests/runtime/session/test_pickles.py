@@ -10,6 +10,7 @@ import pytest
 import released_pickles
 from released_pickles import DATA, PRODUCT, W
 from support import assert_same, model, rand
+from systems import on_linux
 
 import jitort
 from jitort.ir.model_files import DATA_FOLDER
@@ -44,7 +45,7 @@ def test_changed_external_data_is_named(before_pickling, content):
     Path("a/w.bin").unlink()
     if content:
         Path("a/w.bin").write_bytes(content)
-    with pytest.raises(jitort.Fail, match=r"w\.bin.*(has changed|No such file)"):
+    with pytest.raises(jitort.Fail, match=r"w\.bin.*(has changed|No such file|cannot find|not found)"):
         pickle.loads(pickle.dumps(session) if before_pickling else early)
     gives(session, W)
 
@@ -100,6 +101,7 @@ def test_options_and_initializers(made_by):
 
 
 @by_both
+@on_linux("The stored pickle names its model through /proc")
 def test_a_model_by_path(made_by):
     gives(load(made_by, "by_path"), W)
     released_pickles.by_path()

@@ -2,12 +2,12 @@
 
 import json
 import os
-import pwd
 
 import numpy as np
 import onnx
 import pytest
 from support import RANDOM, assert_same, model, rand
+from systems import not_on_windows
 
 import jitort
 from jitort.cli import main
@@ -53,12 +53,13 @@ def test_another_layout_of_value_caches_is_refused():
 
 
 @pytest.mark.parametrize("folder", ["", "~/cache"])
+@not_on_windows("Every user of Windows has a folder for caches")
 def test_a_user_without_a_home(tmp_path, monkeypatch, capsys, folder):
     monkeypatch.chdir(tmp_path)
     for name in "HOME", "XDG_CACHE_HOME":
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("JITORT_CACHE_DIR", folder)
-    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     assert_same(configured(NEGATION, {}).run(None, {"x": np.float32([1])}), [np.float32([-1])])
     assert main(["cache", "info", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["folder"] is None
@@ -73,6 +74,7 @@ def test_a_user_without_a_home(tmp_path, monkeypatch, capsys, folder):
 
 def test_a_tilde_is_the_home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(tmp_path))
     configured(NEGATION, {"jitort.cache_dir": "~/cache"}).run(None, {"x": np.float32([1])})
     assert os.listdir() == ["cache"]
