@@ -12,7 +12,7 @@ sys.modules["openvino_telemetry"] = None  # and so does OpenVINO, unless this im
 
 
 class _Absent(types.ModuleType):
-    """Stands for a package that is not installed, as where it has no wheel. A test that uses it is skipped from there on."""
+    """Stands for a package that is not installed. A test that uses it is skipped from there on."""
 
     def __getattr__(self, name):
         if name.startswith("_"):

@@ -12,7 +12,7 @@ from jitort.runtime.system.loading import LoadedImage
 _EAX, _EBX, _ECX, _EDX = range(4)
 _EXTENDED = 0x80000000
 _YMM, _ZMM = 0x06, 0xE6  # the bits of XCR0 by which the system says that it saves these registers
-_OSXSAVE = 1 << 27
+OSXSAVE = 1 << 27
 
 # CPUID's leaf, subleaf, register and bit, and the state that must be saved
 X86_FEATURES = {
@@ -50,13 +50,13 @@ ARM_FEATURES = {
     "bf16": (_AT_HWCAP2, 14, 68, "FEAT_BF16"),
 }
 
-_CPUID = bytes.fromhex(
+CPUID_CODE = bytes.fromhex(
     ("4989c8" if SYSTEM == "win32" else "4989f8")  # mov r8, the first argument
     + "53 418b00 418b4808 0fa2"  # push rbx; mov eax, [r8]; mov ecx, [r8 + 8]; cpuid
     + "418900 41895804 41894808 4189500c"  # eax, ebx, ecx and edx go to [r8]
     + "5b c3"  # pop rbx; ret
 )
-_XGETBV = bytes.fromhex("31c9 0f01d0 c3")  # xor ecx, ecx; xgetbv; ret
+XGETBV_CODE = bytes.fromhex("31c9 0f01d0 c3")  # xor ecx, ecx; xgetbv; ret
 
 
 @cache
@@ -69,8 +69,8 @@ def host_features() -> frozenset[str]:
 
 
 def _x86_features() -> frozenset[str]:
-    code = _CPUID + _XGETBV
-    image = LoadedImage(Image(code, len(code), {"cpuid": 0, "xgetbv": len(_CPUID)}, (), ()))
+    code = CPUID_CODE + XGETBV_CODE
+    image = LoadedImage(Image(code, len(code), {"cpuid": 0, "xgetbv": len(CPUID_CODE)}, (), ()))
 
     @cache  # A hypervisor traps each one.
     def cpuid(leaf: int, subleaf: int) -> list[int]:
@@ -78,7 +78,7 @@ def _x86_features() -> frozenset[str]:
         ctypes.CFUNCTYPE(None, ctypes.c_void_p)(image.address("cpuid"))(registers)
         return list(registers)
 
-    saved = ctypes.CFUNCTYPE(ctypes.c_uint32)(image.address("xgetbv"))() if cpuid(1, 0)[_ECX] & _OSXSAVE else 0
+    saved = ctypes.CFUNCTYPE(ctypes.c_uint32)(image.address("xgetbv"))() if cpuid(1, 0)[_ECX] & OSXSAVE else 0
     if SYSTEM == "darwin" and saved & _YMM == _YMM:  # It turns AVX-512's state on at its first use.
         saved |= _ZMM
     return frozenset(

@@ -7,6 +7,8 @@ import os
 import sys
 from typing import Any
 
+from jitort.ir import errors
+
 SYSTEM = sys.platform
 
 if sys.platform == "win32":
@@ -30,6 +32,15 @@ def last_error() -> OSError:
     if sys.platform == "win32":
         return ctypes.WinError(ctypes.get_last_error())
     return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def require_elf(what: str) -> None:
+    """Refuses `what`, such as a command, where the system does not load the shared libraries that it writes."""
+    if SYSTEM != "linux":
+        name = {"win32": "Windows", "darwin": "macOS"}.get(SYSTEM, SYSTEM)
+        raise errors.NotImplemented(
+            f"{what} writes Linux's shared libraries (ELF), and cannot write those of {name}. Run it on Linux"
+        )
 
 
 def system_text(name: str) -> str:
