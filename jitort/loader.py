@@ -30,7 +30,7 @@ from jitort.runtime.execution.store import MemoryStore
 from jitort.runtime.logs import Log
 from jitort.runtime.memory.prepacked import PrepackedWeightsContainer
 from jitort.runtime.options import GraphOptimizationLevel, SessionOptions
-from jitort.runtime.session.config import refuse_unsupported, requirements
+from jitort.runtime.session.config import PRECISION, choose_precision, refuse_unsupported, requirements
 from jitort.runtime.system.float_mode import DefaultFloatMode
 from jitort.runtime.system.locks import COMPILING
 from jitort.runtime.system.processor import default_threads
@@ -224,6 +224,7 @@ def _settings(options: SessionOptions, target: str) -> Settings:
         round_activations=options._config.get("mlas.qnbit.force_fp32") != "1",
         requirements=(required := requirements(options._config)),
         required_sizes=tuple(sorted(options._sizes_by_name.items())) if required else (),
+        precision=choose_precision(options._config.get(PRECISION)),
     )
 
 

@@ -11,7 +11,9 @@ from typing import Any
 
 from jitort.cli.printing import print_note
 from jitort.ir.compiled.signature import Signature
+from jitort.ir.program import PRECISIONS
 from jitort.runtime.options import SessionOptions
+from jitort.runtime.session.config import PRECISION
 from jitort.tools.feeds.files import read_inputs
 from jitort.tools.feeds.inputs import Feeder
 
@@ -19,7 +21,7 @@ _MOST_THREADS = 1024
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    """MODEL, --dim, --inputs, --threads and --json, for a command that runs a model on one feed."""
+    """MODEL, --dim, --inputs, --threads, --precision and --json, for a command that runs a model on one feed."""
     add_model(parser)
     parser.add_argument(
         "--dim",
@@ -31,6 +33,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_inputs(parser)
     parser.add_argument("--threads", type=threads, default=0, metavar="N", help="default: one for each core")
+    add_precision(parser)
     add_json(parser)
 
 
@@ -54,6 +57,11 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    about = "of products and convolutions with constant weights (default: JITORT_PRECISION, or float32)"
+    parser.add_argument("--precision", choices=PRECISIONS, help=about)
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
@@ -72,8 +80,11 @@ def feed_for(arguments: argparse.Namespace, feeder: Feeder) -> dict[str, Any]:
 
 
 def options_for(arguments: argparse.Namespace) -> SessionOptions:
+    """What --precision asks for, and --threads if the command has it."""
     options = SessionOptions()
-    options.intra_op_num_threads = arguments.threads
+    options.intra_op_num_threads = getattr(arguments, "threads", 0)
+    if arguments.precision:
+        options.add_session_config_entry(PRECISION, arguments.precision)
     return options
 
 

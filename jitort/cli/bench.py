@@ -8,9 +8,19 @@ from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jitort.cli.arguments import add_inputs, add_json, add_model, add_sizes, amount, given_inputs, threads
+from jitort.cli.arguments import (
+    add_inputs,
+    add_json,
+    add_model,
+    add_precision,
+    add_sizes,
+    amount,
+    given_inputs,
+    threads,
+)
 from jitort.cli.printing import megabytes, print_json, print_line, print_note, print_table
 from jitort.tools.benchmark.baseline import UnusableBaseline
+from jitort.tools.differences import usual_tolerance
 from jitort.tools.engines import TIMED_PEERS
 
 if TYPE_CHECKING:
@@ -24,10 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_sizes(parser, "batch=8 sets an open dimension, batch=1,8 sweeps it, and sequence=16:512 sweeps it by doubling")
     add_inputs(parser)
     parser.add_argument("--threads", type=_counts, metavar="N,...", help="1,2,4 is a sweep (default: one per core)")
+    add_precision(parser)
     parser.add_argument("--against", action="append", default=[], choices=TIMED_PEERS, help="repeat it for both")
     parser.add_argument("--seconds", type=amount, help="for each engine and point (default: 1, or 3 to record or gate)")
     parser.add_argument("--warmup", type=int, default=3, metavar="RUNS", help="before the timing (default: 3)")
-    parser.add_argument("--tolerance", type=amount, default=1e-3, help="of outputs' differences (default: 0.001)")
+    parser.add_argument("--tolerance", type=amount, help="of differences (default: 0.001, or 0.05 if not in float32)")
     parser.add_argument("--baseline", metavar="FILE", help="what --json printed earlier, on the same processor")
     parser.add_argument("--max-slowdown", type=amount, metavar="RATIO", help="against the baseline (default: 1.1)")
     add_json(parser)
@@ -46,6 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
             {name: _doubling(asked) if isinstance(asked, range) else asked for name, asked in arguments.dim},
             inputs=lambda feeder: given_inputs(arguments, feeder.signature),
             threads=arguments.threads,
+            precision=arguments.precision,
             against=arguments.against,
             seconds=usual_seconds if arguments.seconds is None else arguments.seconds,
             warmup=arguments.warmup,
@@ -56,11 +68,12 @@ def run(arguments: argparse.Namespace) -> int:
     except UnusableBaseline as error:  # A gate must be able to tell this from a slowdown.
         print_note("bench", error.cause)
         return _MISTAKE
-    problems = dict.fromkeys(filter(None, (_problem(timing, arguments.tolerance) for timing in timings)))
+    tolerance = usual_tolerance(timings[0].precision) if arguments.tolerance is None else arguments.tolerance
+    problems = dict.fromkeys(filter(None, (_problem(timing, tolerance) for timing in timings)))
     if arguments.json:
         print_json([timing._asdict() for timing in timings])
     else:
-        _print(timings, len(arguments.model), arguments.tolerance)
+        _print(timings, len(arguments.model), tolerance)
         for problem in problems:
             print_line(problem)
     return int(bool(problems))
@@ -81,7 +94,8 @@ def _print(timings: list[Timing], model_count: int, tolerance: float) -> None:
         first = timings[number - number % (model_count * engine_count)]
         row: dict[str, object] = {"threads": timing.threads}
         row |= {"model": timing.model} if model_count > 1 else {}
-        row |= {"engine": timing.engine, **_figures(timing)}
+        suffix = "" if timing.precision == "float32" else f"-{timing.precision}"
+        row |= {"engine": timing.engine + suffix, **_figures(timing)}
         if timing.difference is not None:
             ours = timings[number - number % engine_count]
             speedup = "-" if _problem(timing, tolerance) else _ratio(timing, ours)

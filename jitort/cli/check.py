@@ -22,19 +22,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     against = "onnxruntime (the default if installed), ONNX's reference, or another model to measure the drift from"
     parser.add_argument("--against", metavar="ENGINE|MODEL", help=against)
-    parser.add_argument("--tolerance", type=amount, default=1e-3, help="of any one element (default: 0.001)")
+    tolerance = "of any one element (default: 0.001), or of a narrower precision's RMS error (default: 0.05)"
+    parser.add_argument("--tolerance", type=amount, help=tolerance)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from jitort.tools.check.checking import check_feed
     from jitort.tools.check.drift import Drift
+    from jitort.tools.check.narrowing import Narrowing
 
     make_feed = partial(feed_for, arguments)
-    verdict = check_feed(arguments.model, make_feed, arguments.against, arguments.tolerance, arguments.threads)
+    verdict = check_feed(
+        arguments.model, make_feed, arguments.against, arguments.tolerance, arguments.threads, arguments.precision
+    )
     if arguments.json:
         print_json({"agrees": verdict.agrees, **asdict(verdict)})
     elif isinstance(verdict, Drift):
         _print_drift(verdict)
+        if isinstance(verdict, Narrowing):
+            times = f"{verdict.median_ms:.3g} ms in {verdict.precision}, and {verdict.float32_ms:.3g} ms in float32"
+            print_line(f"A run takes {times}: a speedup of {verdict.float32_ms / verdict.median_ms:.2f}.")
     else:
         for line in _describe(verdict):
             print_line(line)

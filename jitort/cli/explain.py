@@ -6,7 +6,7 @@ import argparse
 from dataclasses import asdict
 from functools import partial
 
-from jitort.cli.arguments import add_model_arguments, count, feed_for
+from jitort.cli.arguments import add_model_arguments, count, feed_for, options_for
 from jitort.cli.printing import print_json, print_line, print_table
 from jitort.tools.explain import tables
 from jitort.tools.explain.report import Report, Stage
@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from jitort.tools.explain.explanation import explain_feed
 
-    make_feed = partial(feed_for, arguments)
-    report = explain_feed(arguments.model, make_feed, arguments.threads, arguments.runs, arguments.html, progress=True)
+    make_feed, options = partial(feed_for, arguments), options_for(arguments)
+    report = explain_feed(arguments.model, make_feed, options, arguments.runs, arguments.html, progress=True)
     if arguments.json:
         print_json(asdict(report))
         return

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from jitort.cli.arguments import add_inputs, add_json, add_sizes, given_inputs
+from jitort.cli.arguments import add_inputs, add_json, add_precision, add_sizes, given_inputs, options_for
 from jitort.cli.printing import print_json, print_line
 from jitort.ir.model_files import path_or_content
 from jitort.tools.feeds.inputs import Feeder
@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_inputs(parser)
     parser.add_argument("--output", action="append", metavar="NAME", help="an output that runs ask for (default: all)")
     parser.add_argument("--cpu", metavar="NAME", help="the processor to compile for (default: this one)")
+    add_precision(parser)
     parser.add_argument("--cache-dir", metavar="DIR", help="default: JITORT_CACHE_DIR, or the user's own")
     carry = "a pair that streams carry (default: the caches that the graph extends)"
     parser.add_argument("--carry", action="append", type=_pair, metavar="OUTPUT=INPUT", help=carry)
@@ -36,6 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
             "carried": arguments.carry and dict(arguments.carry),
             "cpu": arguments.cpu,
             "cache_dir": arguments.cache_dir,
+            "sess_options": options_for(arguments),
         }
         if arguments.verify:
             missing = verify_warmup(source, dict(arguments.dim), **options)

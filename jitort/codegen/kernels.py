@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import xxhash
 
@@ -105,6 +105,15 @@ def build_routines(target: Target) -> dict[str, bytes]:
     """For any system."""
     texts = {name: emit_routine(name, build_routine(name, target), target) for name in common_routines(target)}
     return {name: backend.object_code(text, target, "none") for name, text in texts.items()}
+
+
+def size_of(formula: Formula, parameters: Sequence[Size]) -> Size:
+    def factor(part: Any) -> Size:
+        if isinstance(part, int):
+            return parameters[part]
+        return sizes.compound(part[0], size_of(part[1], parameters), size_of(part[2], parameters))
+
+    return sum(coefficient * sizes.product(map(factor, factors)) for coefficient, *factors in formula)
 
 
 def _formula(size: Size, parameters: list[Atom]) -> Formula:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+PRECISIONS = "float32", "bfloat16", "int8"
+
 
 class ScalarSignature(NamedTuple):
     """The types of a native function of single elements."""
@@ -30,3 +32,4 @@ class Settings(NamedTuple):
     round_activations: bool = True  # to int8, where a MatMulNBits allows it
     requirements: tuple[tuple[str, str], ...] = ()  # config entries that the model must satisfy
     required_sizes: tuple[tuple[str, int], ...] = ()  # the named dimensions with which it must do so
+    precision: str = "float32"  # of products with constant weights

@@ -48,6 +48,12 @@ class Target:
         """Whether one instruction adds four products of bytes to an int32."""
         return not self.features.isdisjoint({"avxvnni", "avx512vnni", "dotprod"})
 
+    @property
+    def dots_bfloat16(self) -> bool:
+        """Whether one instruction adds two products of bfloat16 to a float32, faster than two multiply-adds."""
+        is_slow = self.name == "sapphirerapids"  # Its instruction takes as long as four.
+        return not is_slow and not self.features.isdisjoint({"avx512bf16", "bf16"})
+
     def tile_rows(self, vectors: int, spare: int = 0) -> int:
         """The rows of a register tile that is `vectors` wide.
 
@@ -73,7 +79,12 @@ _SSE = frozenset({"sse2"})
 _SSE4 = _SSE | {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"}
 _AVX2 = _SSE4 | {"avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt"}
 _AVX512 = _AVX2 | {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"}
+_ICELAKE = _AVX512 | {"avx512vnni", "avx512vbmi"}
+_ZEN4 = _ICELAKE | {"avx512bf16", "sse4a"}
+_NEON = frozenset({"neon"})
+_V1 = _NEON | {"dotprod", "i8mm", "bf16"}
 _K = 1024
+_AS_ICELAKE = 64, 32, 48 * _K, 1280 * _K  # The schedules were measured with these on Sapphire Rapids and Zen 5 too.
 
 # Within an architecture, the more capable come later.
 TARGETS = {
@@ -86,10 +97,12 @@ TARGETS = {
         Target("alderlake", "x86_64", "alderlake", _AVX2 | {"avxvnni"}, 32, 16, 48 * _K, 1280 * _K),
         Target("skylake-avx512", "x86_64", "skylake-avx512", _AVX512, 64, 32, 32 * _K, 1024 * _K),
         Target("cascadelake", "x86_64", "cascadelake", _AVX512 | {"avx512vnni"}, 64, 32, 32 * _K, 1024 * _K),
-        Target(
-            "icelake", "x86_64", "icelake-server", _AVX512 | {"avx512vnni", "avx512vbmi"}, 64, 32, 48 * _K, 1280 * _K
-        ),
-        Target("armv8", "aarch64", "generic", frozenset({"neon"}), 16, 32, 32 * _K, 512 * _K),
-        Target("neoverse-n1", "aarch64", "neoverse-n1", frozenset({"neon", "dotprod"}), 16, 32, 64 * _K, 1024 * _K),
+        Target("icelake", "x86_64", "icelake-server", _ICELAKE, *_AS_ICELAKE),
+        Target("sapphirerapids", "x86_64", "icelake-server", _ICELAKE | {"avx512bf16", "avxvnni"}, *_AS_ICELAKE),
+        Target("znver4", "x86_64", "icelake-server", _ZEN4, *_AS_ICELAKE),
+        Target("znver5", "x86_64", "icelake-server", _ZEN4 | {"avxvnni"}, *_AS_ICELAKE),
+        Target("armv8", "aarch64", "generic", _NEON, 16, 32, 32 * _K, 512 * _K),
+        Target("neoverse-n1", "aarch64", "neoverse-n1", _NEON | {"dotprod"}, 16, 32, 64 * _K, 1024 * _K),
+        Target("neoverse-v1", "aarch64", "neoverse-v1", _V1, 16, 32, 64 * _K, 1024 * _K),
     )
 }

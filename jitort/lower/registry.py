@@ -53,6 +53,7 @@ class Site(Protocol):
     target: Target
     guards: Guards
     round_activations: bool  # whether the session lets a node's `accuracy_level` take effect
+    precision: str  # that the session allows for the products of a network's layers
     counters: tuple[Var, ...]  # of the native loops around the node
     entropy: Tensor  # two uint64: a seed for the session, and a number that is new in each run
 

@@ -79,7 +79,7 @@ class _Walk:
         self.model, self.entry, self.boundary, self.target = model, entry, boundary, TARGETS[settings.target]
         self.custom, self.check_finite = custom_lowerings(settings.custom), settings.check_finite
         self.guards = boundary.guards
-        self.round_activations = settings.round_activations
+        self.round_activations, self.precision = settings.round_activations, settings.precision
         self.given = {info.name: info for info in entry.available}
         aliases = {name: alias for alias in entry.aliases for name in (alias.input, alias.output)}
         self.scope: Scope = {info.name: boundary.enter(info, aliases.get(info.name)) for info in entry.available}

@@ -13,6 +13,10 @@ from jitort.ir import dtypes
 _STEPS = 4  # of a narrow float's precision: jitort does not round between nodes, and others may
 
 
+def usual_tolerance(precision: str) -> float:
+    return 1e-3 if precision == "float32" else 0.05
+
+
 def overall_difference(got: Any, want: Any) -> float:
     """The largest relative RMS difference of any tensor."""
     return _largest(_overall, got, want)

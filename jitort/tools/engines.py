@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 
 from jitort.ir.errors import Error, Fail, InvalidArgument
 from jitort.ir.model_files import DATA_FOLDER
+from jitort.runtime.session.config import PRECISION
 
 TIMED_PEERS = "onnxruntime", "openvino"
+IN_FLOAT32 = "jitort-float32"  # jitort itself, as the peer of a narrower precision
 
 Run = Callable[[Mapping[str, Any]], list[Any]]
 
@@ -32,7 +34,7 @@ def import_engine(engine: str) -> Any:
     # Both peers report usage over the network unless told otherwise.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    return import_module("onnx.reference" if engine == "reference" else engine)
+    return import_module({"reference": "onnx.reference", IN_FLOAT32: "jitort"}.get(engine, engine))
 
 
 def require_peer(engine: str, choices: tuple[str, ...]) -> None:
@@ -62,6 +64,10 @@ def _open_session(module: Any, model: str | bytes, setup: Setup) -> Run:
     return partial(module.InferenceSession(model, options, providers=["CPUExecutionProvider"]).run, None)
 
 
+def _open_in_float32(module: Any, model: str | bytes, setup: Setup) -> Run:
+    return _open_session(module, model, setup._replace(config={**setup.config, PRECISION: "float32"}))
+
+
 def _open_openvino(module: Any, model: str | bytes, setup: Setup) -> Run:
     # Left to itself, it computes in bfloat16 where the processor can.
     settings = dict(INFERENCE_PRECISION_HINT="f32", EXECUTION_MODE_HINT="ACCURACY", PERFORMANCE_HINT="LATENCY")
@@ -82,6 +88,7 @@ def _open_reference(module: Any, model: str | bytes, setup: Setup) -> Run:
 
 _OPENERS = {
     "jitort": _open_session,
+    IN_FLOAT32: _open_in_float32,
     "onnxruntime": _open_session,
     "openvino": _open_openvino,
     "reference": _open_reference,

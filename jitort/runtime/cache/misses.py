@@ -59,5 +59,5 @@ def _differences(held: About, wanted: About) -> list[str]:
     for name, version in wanted.versions.items():
         if held.versions.get(name) != version:
             found.append(f"from {name} {held.versions.get(name, 'of no known version')}, where this is {version}")
-    found += ["with other session options or initializers"] * (held.options != wanted.options)
+    found += ["with other session options or initializers, or in another precision"] * (held.options != wanted.options)
     return found + ["with other external data"] * (len(wanted.digests) > 1 and held.digests != wanted.digests)

@@ -1,11 +1,14 @@
-"""The config entries of onnxruntime that jitort refuses, and those that make it refuse a model."""
+"""Config entries: the precision, those of onnxruntime that jitort refuses, and those that make it refuse a model."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 
 from jitort.ir.errors import Fail, InvalidArgument
+from jitort.ir.program import PRECISIONS
 
+PRECISION = "jitort.precision"
 NO_FALLBACK = "session.disable_cpu_ep_fallback"
 
 # The value that changes nothing, and why no other can be had.
@@ -22,6 +25,15 @@ _REFUSED = {
 _SWITCHES = "session.strict_shape_type_inference", "session.allow_released_opsets_only"
 _LIMITS = "session.function_expansion_node_limit", "session.function_expansion_byte_limit"
 _FORMAT = "session.load_model_format"
+
+
+def choose_precision(asked: str | None = None) -> str:
+    """The one that is asked for, or the one that JITORT_PRECISION names, or else float32."""
+    name = asked or os.environ.get("JITORT_PRECISION") or "float32"
+    if name not in PRECISIONS:
+        source = PRECISION if asked else "JITORT_PRECISION"
+        raise InvalidArgument(f"{source} is {name!r}, and must be one of: {', '.join(PRECISIONS)}")
+    return name
 
 
 def refuse_unsupported(config: Mapping[str, str]) -> None:

@@ -16,10 +16,11 @@ from tqdm import tqdm
 from jitort.ir.errors import InvalidArgument
 from jitort.runtime.cache.configuration import CACHE_DIR, CACHE_ONLY
 from jitort.runtime.cache.keys import versions
+from jitort.runtime.session.config import PRECISION, choose_precision
 from jitort.runtime.system.processor import choose_target, default_threads, processor_name
 from jitort.tools.benchmark.baseline import Baseline, Limit, Speed, is_settled, pooled
 from jitort.tools.benchmark.race import Entrant, race
-from jitort.tools.engines import TIMED_PEERS, Setup, require_peer
+from jitort.tools.engines import IN_FLOAT32, TIMED_PEERS, Setup, require_peer
 from jitort.tools.feeds.inputs import Feeder
 from jitort.tools.models import ModelLike, label_of, model_source
 
@@ -47,6 +48,7 @@ class Timing(NamedTuple):
     model_hash: str = ""  # of its file and its external data
     processor: str = ""
     target: str = ""
+    precision: str = "float32"
     versions: Mapping[str, str] = {}
     slowdown: float | None = None  # against the baseline
     noise: float | None = None  # of that ratio
@@ -59,6 +61,7 @@ def benchmark(
     *,
     inputs: Mapping[str, Any] | Callable[[Feeder], Mapping[str, Any]] | None = None,
     threads: int | Iterable[int] | None = None,
+    precision: str | None = None,
     against: str | Iterable[str] = (),
     seconds: float = 1.0,
     warmup: int = 3,
@@ -71,25 +74,29 @@ def benchmark(
 
     Every combination of `dims` and `threads` is timed for `seconds`, after `warmup` runs, in jitort and then in each
     engine in `against`. What `inputs` lacks is made up. A peer's failure is recorded, and jitort's is raised.
+    With a `precision` narrower than float32, the last engine is "jitort-float32", which shows the gain and the error.
     `baseline` is an earlier result, best made with `confirm`, which repeats jitort's fastest runs in more processes.
     """
-    engines = ["jitort", *dict.fromkeys([against] if isinstance(against, str) else against)]
-    for peer in engines[1:]:
+    peers, precision = [*dict.fromkeys([against] if isinstance(against, str) else against)], choose_precision(precision)
+    for peer in peers:
         require_peer(peer, TIMED_PEERS)
+    engines = ["jitort", *peers, *[IN_FLOAT32] * (precision != "float32")]
     if not 0 <= seconds < math.inf or warmup < 0:
         raise InvalidArgument(f"The seconds and the warm-up must be finite and 0 or more, not {seconds} and {warmup}")
     swept = {name: _listed(f"The dimension {name!r}", sizes, 0) for name, sizes in (dims or {}).items()}
     counts = _listed("The number of threads", default_threads() if threads is None else threads, 1)
-    used = versions() | {peer: version(_distribution(peer)) for peer in engines[1:]}
-    blank = Timing("", {}, 0, processor=processor_name(), target=choose_target().name, versions=used)
+    used = versions() | {peer: version(_distribution(peer)) for peer in peers}
+    blank = Timing(
+        "", {}, 0, processor=processor_name(), target=choose_target().name, precision=precision, versions=used
+    )
     gate = None if baseline is None else Baseline(baseline, blank.processor, blank.target, max_slowdown)
 
     with TemporaryDirectory(prefix="jitort-bench-") as folder:
         models: Any = model if isinstance(model, list | tuple) else [model]
-        subjects = [_Subject(each, inputs or {}, folder if engines[1:] else None) for each in models]
+        subjects = [_Subject(each, inputs or {}, folder if peers else None) for each in models]
         points = list(product(_sweep(subjects, swept), counts))
         turns = len(points) * len(subjects) * len(engines) * (1 + _ROUNDS)
-        config = {CACHE_DIR: mkdtemp(dir=folder), CACHE_ONLY: "0"}
+        config = {CACHE_DIR: mkdtemp(dir=folder), CACHE_ONLY: "0", PRECISION: precision}
 
         timings = []
         with tqdm(total=turns, desc="timing", unit="turn", leave=False, disable=None if progress else True) as bar:
@@ -120,7 +127,7 @@ def _time_point(
             raise subject.feeder.with_sizes(ours.failure, ours.feed)
         timing = _summarize(head, ours, ours)
         timings.append(_confirmed(timing, ours, limit, run) if confirm or limit else timing)
-        timings += [_summarize(head, peer, ours) for peer in peers]
+        timings += [_summarize(head._replace(precision="float32"), peer, ours) for peer in peers]
     return timings
 
 

@@ -22,9 +22,10 @@ from jitort.graph.file.saving import without_links
 from jitort.ir import errors
 from jitort.ir.model_files import DATA_FOLDER
 from jitort.runtime.cache.configuration import CACHE_DIR, CACHE_ONLY
+from jitort.runtime.session.config import PRECISION
 from jitort.tools.check.pieces import Cutter, Piece, ancestors, needs, results
 from jitort.tools.differences import contrast, is_rounded, worst_difference
-from jitort.tools.engines import Setup, open_model, reason
+from jitort.tools.engines import IN_FLOAT32, Setup, open_model, reason
 from jitort.tools.feeds.inputs import Feeder
 
 Values = dict[str, Any]
@@ -76,11 +77,11 @@ def check_nodes(
     whole = Piece(proto, feed)
 
     with TemporaryDirectory(prefix="jitort-check-") as cache:  # The pieces share kernels, and are of no use later.
-        config = {CACHE_DIR: cache, CACHE_ONLY: "0", DATA_FOLDER: data_folder}
+        config = {CACHE_DIR: cache, CACHE_ONLY: "0", DATA_FOLDER: data_folder, PRECISION: "float32"}
         search = _Search(whole, verdict, Setup(threads, config=config))
         try:
             with _progress("compiling and running", 1):
-                outputs = dict(zip(whole.outputs, open_model("jitort", model, Setup(threads))(feed)))
+                outputs = dict(zip(whole.outputs, open_model(IN_FLOAT32, model, Setup(threads))(feed)))
         except errors.NotImplemented as error:
             return Verdict(against, tolerance, supported=False, failure=error.cause)
         except errors.Error as error:

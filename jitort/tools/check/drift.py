@@ -11,8 +11,9 @@ import numpy as np
 from jitort.ir import dtypes
 from jitort.ir.compiled.signature import ValueInfo
 from jitort.ir.errors import Error, InvalidArgument
+from jitort.runtime.session.config import PRECISION
 from jitort.tools.differences import contrast, overall_difference, worst_difference
-from jitort.tools.engines import Setup, open_model
+from jitort.tools.engines import IN_FLOAT32, Setup, open_model
 from jitort.tools.feeds.fitting import fit
 from jitort.tools.feeds.inputs import Feeder
 from jitort.tools.models import ModelLike, label_of, model_source
@@ -39,8 +40,14 @@ class Drift:
 
 
 def measure_drift(
-    model: ModelLike, other: ModelLike, make_feed: Callable[[Feeder], dict[str, Any]], tolerance: float, threads: int
+    model: ModelLike,
+    other: ModelLike,
+    make_feed: Callable[[Feeder], dict[str, Any]],
+    tolerance: float,
+    threads: int,
+    precision: str,
 ) -> Drift:
+    """The other model runs in float32."""
     ours, theirs = Feeder(model_source(model)), Feeder(model_source(other))
     if not (outputs := _partners(ours.signature.outputs, theirs.signature.outputs)):
         raise InvalidArgument(f"The two models have no output in common: {_names(ours, theirs, 'outputs')}")
@@ -53,8 +60,9 @@ def measure_drift(
     inputs |= {info.name: info.name for info in theirs.signature.overridable if info.name in feed}
     infos = *theirs.signature.inputs, *theirs.signature.overridable
     their_feed = {info.name: fit(info, feed[inputs[info.name]]).value for info in infos if info.name in inputs}
-    got, want = _run(ours, feed, model, threads), _run(theirs, their_feed, other, threads)
-    differences = {name: _difference(got[name], want[partner]) for name, partner in outputs.items()}
+    setup = Setup(threads, config={PRECISION: precision})
+    got, want = _run("jitort", ours, feed, model, setup), _run(IN_FLOAT32, theirs, their_feed, other, setup)
+    differences = {name: difference(got[name], want[partner]) for name, partner in outputs.items()}
     skipped = [name for name in got if name not in outputs] + [name for name in want if name not in outputs.values()]
     return Drift(label_of(other), tolerance, differences, skipped)
 
@@ -71,16 +79,16 @@ def _names(ours: Feeder, theirs: Feeder, side: str) -> str:
     return " and ".join(str([info.name for info in getattr(each.signature, side)]) for each in (ours, theirs))
 
 
-def _run(feeder: Feeder, feed: Mapping[str, Any], model: ModelLike, threads: int) -> dict[str, Any]:
+def _run(engine: str, feeder: Feeder, feed: Mapping[str, Any], model: ModelLike, setup: Setup) -> dict[str, Any]:
     try:
         with working("compiling and running"):
-            outputs = open_model("jitort", feeder.source, Setup(threads))(feed)
+            outputs = open_model(engine, feeder.source, setup)(feed)
     except Error as error:
         raise type(error)(f"{label_of(model)}: {feeder.with_sizes(error, feed).cause}") from None
     return dict(zip([info.name for info in feeder.signature.outputs], outputs))
 
 
-def _difference(got: Any, want: Any) -> Difference:
+def difference(got: Any, want: Any) -> Difference:
     got, want = _widened(got), _widened(want)
     worst = worst_difference(got, want)
     return Difference(overall_difference(got, want), worst, contrast(got, want) if worst else "equal")

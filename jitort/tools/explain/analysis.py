@@ -9,10 +9,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from jitort.codegen.driver.memory_plan import byte_size
+from jitort.codegen.kernels import size_of
 from jitort.compiler import Compilation
 from jitort.ir import fused, sizes
 from jitort.ir.compiled.stage import Call, Entry, Source
-from jitort.ir.dataflow import LoopStep, launches_in
+from jitort.ir.dataflow import Launch, LoopStep, launches_in
 from jitort.ir.guards import Fact
 from jitort.ir.loops import Buffer, Kernel
 from jitort.runtime.execution.dispatch import Values
@@ -49,7 +50,8 @@ def analyse(recording: Recording, feed: Values, roofs: Roofs) -> Report:
     for place, reason in reasons.items():
         if place not in housed:
             without_kernel.setdefault(reason, []).append(place)
-    machine = Machine(recording.target.name, recording.threads, roofs.operations_per_second, roofs.bandwidths())
+    limits = roofs.operations_per_second, roofs.bandwidths()
+    machine = Machine(recording.target.name, recording.threads, recording.settings.precision, *limits)
     inputs = {name: "{type}{shape}".format_map(describe(value)) for name, value in feed.items()}
     seconds = statistics.median_low(recording.seconds)
     return Report(machine, inputs, len(recording.seconds), seconds, stages, without_kernel)
@@ -61,15 +63,17 @@ class _StageAnalysis:
     def __init__(self, recording: Recording, compilation: Compilation, binding: Binding, first: int) -> None:
         self.recording, self.compilation, self.binding, self.first = recording, compilation, binding, first
         self.stage, self.flow = compilation.script.stage, compilation.flow
-        self.kernels = [launch.kernel for launch in launches_in(self.flow.steps)]
+        launches = list(launches_in(self.flow.steps))
+        self.kernels = [launch.kernel for launch in launches]
         self.readers: dict[Buffer, list[int]] = defaultdict(list)
         for number, kernel in enumerate(self.kernels, first):
             for buffer in work.accesses(kernel).keys() - fused.written(kernel):
                 self.readers[buffer].append(number)
         self.weight_bytes: Counter[int] = Counter()  # the part of each step's bytes
         self.steps: list[Step] = []
-        for kernel, call in zip(self.kernels, self.stage.calls.values(), strict=True):
-            self._add_kernel(kernel, call)
+        for launch, call in zip(launches, self.stage.calls.values(), strict=True):
+            self._add_kernel(launch.kernel, call)
+            self.steps[-1].tasks = self._tasks(launch, call)
         for step in self.stage.host_steps:
             tally, number = recording.typical(step), first + len(self.steps)
             self.steps.append(Step(number, "python", [step.place], tally.calls.total(), tally.nanoseconds / 1e9))
@@ -90,6 +94,11 @@ class _StageAnalysis:
             step.operations += count * work.operations(kernel, value)
             step.bytes += count * sum(moved.values())
             self.weight_bytes[number] += count * sum(moved[each] for each in moved if each in self.flow.weights)
+
+    def _tasks(self, launch: Launch, call: Call) -> int:
+        formula = self.recording.store.find_code(call.kernel).tasks
+        tasks = size_of(formula, [*launch.printed.parameters, self.recording.threads])
+        return max((binding.value(tasks) for binding in self.recording.typical(call).calls), default=0)
 
     def _declined(self, buffer: Buffer) -> str:
         if buffer in self.flow.results:

@@ -12,6 +12,7 @@ from tqdm import trange
 from jitort.graph.file.formats import require_name_for
 from jitort.ir.errors import Error, Fail, InvalidArgument
 from jitort.runtime.options import SessionOptions
+from jitort.runtime.session.config import PRECISION, choose_precision
 from jitort.tools.explain.analysis import analyse
 from jitort.tools.explain.page import page
 from jitort.tools.explain.recording import Recording
@@ -29,19 +30,23 @@ def explain(
     *,
     inputs: Mapping[str, Any] | None = None,
     threads: int = 0,
+    precision: str | None = None,
     runs: int = 10,
     html: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Report:
     """The kernels, guards and memory that the model becomes, and their times. What `inputs` lacks is made up."""
     path = None if html is None else os.fsdecode(html)
-    return explain_feed(model, lambda feeder: feeder.feed(dims or {}, inputs or {}), threads, runs, path, progress)
+    options = SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry(PRECISION, choose_precision(precision))
+    return explain_feed(model, lambda feeder: feeder.feed(dims or {}, inputs or {}), options, runs, path, progress)
 
 
 def explain_feed(
     model: ModelLike,
     make_feed: Callable[[Feeder], dict[str, Any]],
-    threads: int,
+    options: SessionOptions,
     runs: int,
     html: str | None,
     progress: bool,
@@ -49,8 +54,7 @@ def explain_feed(
     require_name_for("HTML", html or "", "--html")
     if runs < 1:
         raise InvalidArgument(f"The number of runs must be 1 or more, and is {runs}")
-    options = SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.log_severity_level = 3
     with working("compiling", progress):
         recording = Recording(source := model_source(model), options)
         feed = make_feed(feeder := Feeder(source, recording.model.signature))

@@ -19,6 +19,7 @@ from jitort.runtime.execution.probing import Sizes
 from jitort.runtime.execution.store import MemoryStore
 from jitort.runtime.options import SessionOptions
 from jitort.runtime.session.base import Session
+from jitort.runtime.session.config import PRECISION, choose_precision
 from jitort.runtime.system.libraries import ARCHITECTURE
 from jitort.runtime.system.processes import start_helper
 from jitort.runtime.system.processor import choose_target
@@ -108,7 +109,8 @@ class Recording(Session, Observer):
         self.listings: dict[str, Callable[[], str]] = {}
         self.seconds: list[float] = []  # of whole runs, with no stopwatch
         self._tallies: dict[int, list[Tally]] = defaultdict(list)
-        compiler = Compiler(model, Settings(self.target.name), observer=self, workers=Workers(start_helper))
+        self.settings = Settings(self.target.name, precision=choose_precision(options._config.get(PRECISION)))
+        compiler = Compiler(model, self.settings, observer=self, workers=Workers(start_helper))
         driver = MemoryStore().ensure_code(f"driver-{ARCHITECTURE}", lambda: build_driver(ARCHITECTURE))
         self._start(compiler.signature, compiler.stage, self.store, driver)
         self.model, self.threads = compiler.model, self._executor.pool.threads

@@ -16,6 +16,7 @@ class Step:
     seconds: float
     absorbed: list[str] = field(default_factory=list)  # nodes that it takes in, and that left no code of their own
     kernel: str | None = None  # the key of its code
+    tasks: int | None = None  # that threads can share, in its largest call
     writes: list[str] = field(default_factory=list)
     readers: list[int] = field(default_factory=list)
     declined: str | None = None  # why it was not fused with them
@@ -87,6 +88,7 @@ class Bandwidth:
 class Machine:
     target: str
     threads: int
+    precision: str
     operations_per_second: float
     bandwidths: list[Bandwidth]  # from the smallest working set to main memory
 
@@ -103,3 +105,9 @@ class Report:
     @property
     def steps(self) -> list[Step]:
         return [step for stage in self.stages for step in stage.steps]
+
+    @property
+    def parallel_share(self) -> float:
+        """Of the steps' time, the part in kernels that have a task for every thread."""
+        shared = sum(step.seconds for step in self.steps if (step.tasks or 0) >= self.machine.threads)
+        return shared and shared / sum(step.seconds for step in self.steps)

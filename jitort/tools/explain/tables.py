@@ -40,14 +40,17 @@ def summary(report: Report) -> dict[str, str]:
     if on_host := len(report.steps) - len(kernels):
         counts.append(f"{counted(on_host, 'node')} in Python")
     floors = sum(step.floor_seconds or 0 for step in report.steps)
-    return {
+    lines = {
         "Inputs": ", ".join(f"{name!r} {kind}" for name, kind in report.inputs.items()) or "none",
-        "Machine": f"{machine.target}, {counted(machine.threads, 'thread')}",
+        "Machine": f"{machine.target}, {counted(machine.threads, 'thread')}, {machine.precision}",
         "Limits": f"{machine.operations_per_second / 1e9:.0f} GFLOP/s, {bandwidth}",
         "Program": ", ".join(counts),
         "Time": f"{duration(report.seconds)}, the median of {counted(report.runs, 'run')}. "
         f"The steps add up to {duration(_total(report))}, and their floors to {duration(floors)}",
     }
+    if machine.threads > 1:
+        lines["Tasks"] = f"{report.parallel_share:.1%} of the steps' time is in kernels with {machine.threads} or more"
+    return lines
 
 
 def timings(report: Report, steps: list[Step]) -> Table:
@@ -56,10 +59,16 @@ def timings(report: Report, steps: list[Step]) -> Table:
     def rate(count: int | None, step: Step) -> str:
         return f"{count / step.seconds / 1e9:.1f}" if count is not None and step.seconds else ""
 
-    header = ["step", "kind", "calls", "time", "of run", "GFLOP/s", "GB/s", "of limit", "limit", "operators"]
+    header = ["step", "kind", "calls", "tasks", "time", "of run", "GFLOP/s", "GB/s", "of limit", "limit", "operators"]
     rows = [
         [
-            *(str(step.number), step.kind, f"{step.calls:,}", duration(step.seconds)),
+            *(
+                str(step.number),
+                step.kind,
+                f"{step.calls:,}",
+                f"{step.tasks:,}" if step.tasks else "",
+                duration(step.seconds),
+            ),
             f"{step.seconds / total:.1%}" if total else "",
             *(rate(step.operations, step), rate(step.bytes, step)),
             "" if step.share_of_limit is None else f"{step.share_of_limit:.0%}",
@@ -67,7 +76,7 @@ def timings(report: Report, steps: list[Step]) -> Table:
         ]
         for step in steps
     ]
-    return Table("><>>>>>><<", header, rows)
+    return Table("><>>>>>>><<", header, rows)
 
 
 def facts(step: Step) -> dict[str, str]:
