@@ -49,6 +49,7 @@ from jitort.runtime.values.sparse import OrtSparseFormat, SparseTensor
 from jitort.runtime.version import __version__, get_build_info, get_version_string
 
 if TYPE_CHECKING:
+    from jitort.aot.export.exporting import export
     from jitort.aot.warmup import verify_warmup, warmup
     from jitort.compat.model_compiler import ModelCompiler, OrtCompileApiFlags, OrtExternalInitializerInfo
     from jitort.runtime.session.hardware import (
@@ -73,6 +74,7 @@ if TYPE_CHECKING:
 # A session needs none of these, so they are imported when they are first used.
 _LATE = {
     "warmup": "aot.warmup",
+    "export": "aot.export.exporting",
     "Timing": "tools.benchmark.timing",
     "benchmark": "tools.benchmark.timing",
     "check": "tools.check.checking",
@@ -164,6 +166,7 @@ __all__ = [
     "disable_telemetry_events",
     "enable_telemetry_events",
     "explain",
+    "export",
     "get_all_providers",
     "get_available_providers",
     "get_build_info",

@@ -34,7 +34,7 @@ ALLOWED = {
     "runtime.cache": "runtime.execution runtime.system runtime.memory runtime.version ir",
     "loader": "compiler codegen.llvm.backend runtime ir",
     "api": "loader runtime graph.file ir",
-    "aot": "loader tools.feeds codegen graph.model runtime ir",
+    "aot": "loader tools.feeds tools.models codegen graph.model runtime ir",
 }
 
 
@@ -99,5 +99,6 @@ def test_only_the_system_layer_knows_the_platform():
         r"|os\.(name|uname|p(read|write)v?|gete?uid|fork|register_at_fork|sched_\w+|O_NONBLOCK|O_BINARY)"
         r"|SYSTEM (==|!=|in))(?!\w)|[\"']/(proc|sys|dev)/"
     )
-    outside = [path for module, path in MODULES.items() if not is_within(module, "runtime.system")]
+    parts = "runtime.system", "aot.export.native"  # The second runs in exported libraries, which are all for Linux.
+    outside = [path for module, path in MODULES.items() if not any(is_within(module, part) for part in parts)]
     assert not [(path, found[0]) for path in outside for found in marks.finditer(path.read_text(encoding="utf-8"))]

@@ -13,9 +13,9 @@ from typing import TypeAlias
 from jitort.aot.guesses import following_samples, other_branches
 from jitort.ir.compiled.stage import Entry, Sample, Stage
 from jitort.ir.errors import Error, Fail, InvalidArgument, NeedsCopy
-from jitort.runtime.cache.disk import DiskStore
 from jitort.runtime.execution.driver import Driver
 from jitort.runtime.execution.probing import Sizes, probe
+from jitort.runtime.execution.store import MemoryStore
 
 Samples: TypeAlias = tuple[Sample, ...]
 # Given an entry, the form of it to compile for, and samples. It raises if the model refuses them.
@@ -27,7 +27,7 @@ _MOST_TURNS = 8  # of integers that decide Ifs, one after another
 
 
 class Coverage:
-    def __init__(self, store: DiskStore, driver: Driver, supply: Supply) -> None:
+    def __init__(self, store: MemoryStore, driver: Driver, supply: Supply) -> None:
         self._store, self._driver, self._supply = store, driver, supply
         self._stages: dict[tuple[Entry, bool], list[Stage]] = {}
         self._refused: dict[int, Error] = {}  # by the hash of an entry and its samples

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from itertools import chain, islice, product
+from itertools import chain, combinations, count, islice, product
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -33,6 +33,7 @@ Asked: TypeAlias = range | list[int]  # ascending
 _MOST_SWEPT = 4096  # sizes of one range; a longer one is tried at its start, and at even steps
 _MOST_BETWEEN = 256  # likewise, between listed sizes
 _MOST_CORNERS = 81
+_OPEN_SIZES = (*range(1, 18), *(2**power + step for power in (5, 6, 7, 8, 10, 12, 16) for step in (0, 1)))
 _MOST_READ = 4096  # elements; the compiler looks into no larger input
 
 
@@ -122,6 +123,30 @@ class Space:
                     seen.add(key)
                     yield Probe(point, are_landmarks)
 
+    def open_sweeps(self) -> Iterator[tuple[str, list[Probe]]]:
+        """Sizes that nobody has asked for, each lot with the dimension that it varies, if that is one."""
+        usual = self._usual | {name: sizes[-1] for name, sizes in self._listed.items()}
+        if not usual:
+            return
+        # Sizes of 0 and 1, and sizes that are equal by chance, take special stages.
+        plain, ones = dict[str, int](), dict.fromkeys(usual, 1)
+        for name, size in usual.items():
+            plain[name] = next(each for each in count(max(size, 2)) if each not in plain.values())
+        corners = (dict(zip(usual, sizes)) for sizes in product(*[(size, 1) for size in plain.values()]))
+        pairs = (plain | {b: plain[a]} for a, b in combinations(usual, 2))
+        alike = (dict.fromkeys(usual, size) for size in (2, *usual.values()))
+        for points in corners, pairs, alike:
+            yield "", self._completed(islice(points, _MOST_CORNERS), True)
+        for name in usual:
+            for base in usual, plain, ones:
+                yield name, self._completed((base | {name: size} for size in _OPEN_SIZES), False)
+        for name in usual:
+            yield name, self._completed((base | {name: 0} for base in (usual, plain)), True)
+
+    def _completed(self, points: Iterable[Point], are_landmarks: bool) -> list[Probe]:
+        whole = chain.from_iterable(map(self._with_totals, self._with_followers(points)))
+        return [Probe(dict(point), are_landmarks) for point in dict.fromkeys(tuple(each.items()) for each in whole)]
+
     def feed(self, point: Point, hollow: bool = False) -> dict[str, Any]:
         """The sample, repeated or cut to these sizes, and made-up values for the rest. A `hollow` one cannot be run."""
         return {info.name: self._value(info, point, hollow) for info in self.infos}
@@ -158,8 +183,8 @@ class Space:
         shape = shape_of(info, point)
         if sample is not None and (sample.shape == tuple(shape) or not open_dimensions([info])):
             return sample
-        count = math.prod(shape)
-        if count == 0 or (hollow and count > _MOST_READ):
+        elements = math.prod(shape)
+        if elements == 0 or (hollow and elements > _MOST_READ):
             dtype = dtypes.BY_NAME[element]
             return np.broadcast_to(np.array("" if dtype is dtypes.STRING else 0, dtype.numpy), shape)
         if sample is None or sample.size == 0:

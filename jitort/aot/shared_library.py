@@ -15,7 +15,7 @@ from enum import IntEnum
 from types import MappingProxyType
 from typing import NamedTuple
 
-from jitort.codegen.linker import Block, link_with_data
+from jitort.codegen.linker import Block, Code, Renamed, link_with_data
 from jitort.codegen.linker.relocations import MACHINES
 from jitort.ir.compiled.image import Image
 from jitort.ir.errors import Fail
@@ -23,6 +23,7 @@ from jitort.ir.errors import Fail
 # By architecture: the largest page of Linux, and the relocation that adds the load address.
 _PAGES, _RELATIVE = {"x86_64": 1 << 12, "aarch64": 1 << 16}, {"x86_64": 8, "aarch64": 1027}
 _IMAGE_ALIGNMENT = 4096
+_INITIALIZERS = ".init_array"
 
 _HEADER, _SEGMENT = struct.Struct("<16sHHIQQQIHHHHHH"), struct.Struct("<IIQQQQQQ")
 _SECTION, _SYMBOL = struct.Struct("<IIQQQQIIQQ"), struct.Struct("<IBxHQQ")
@@ -35,6 +36,7 @@ _BIND_NOW, _NO_DELETE = 1, 8
 
 class _Tag(IntEnum):
     END, NEEDED, HASH, STRTAB, SYMTAB, RELA, RELASZ, RELAENT, STRSZ, SYMENT, SONAME = 0, 1, 4, 5, 6, 7, 8, 9, 10, 11, 14
+    INIT_ARRAY, INIT_ARRAYSZ = 25, 27
     VERSYM, FLAGS_1, VERDEF, VERDEFNUM = 0x6FFFFFF0, 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFD
 
 
@@ -62,7 +64,7 @@ _KINDS = {  # in the order of the file
 
 
 def shared_library(
-    objects: Iterable[bytes],
+    objects: Iterable[bytes | Renamed | Code],
     architecture: str,
     *,
     soname: str,
@@ -70,18 +72,20 @@ def shared_library(
     needed: Sequence[str] = (),
     versions: Sequence[str] = (),
     data: Mapping[str, Block] = MappingProxyType({}),
+    initializers: Sequence[str] = (),
     stays_loaded: bool = False,
 ) -> bytes:
     """`exports` gives, for each name that the library offers, a function of the objects. `data` is writable.
 
     The `versions` are defined, and every export serves for all of them. What nothing defines is imported, with no
-    version, when the library is loaded.
+    version, when the library is loaded. The `initializers` are then called.
     """
+    data = {**data, _INITIALIZERS: initializers} if initializers else data
     image = link_with_data(objects, data, architecture, _PAGES.get(architecture, 0))
     if missing := [symbol for symbol in exports.values() if symbol not in image.exports]:
         raise Fail(f"Cannot link: {missing[0]} is to be exported, and is not defined")
     flags = _BIND_NOW | _NO_DELETE * stays_loaded
-    writer = _Writer(image, architecture, soname, exports, needed, versions, flags)
+    writer = _Writer(image, architecture, soname, exports, needed, versions, len(initializers), flags)
     writer.place(writer.sections())  # No size depends on an address.
     return writer.file(writer.sections())
 
@@ -103,11 +107,13 @@ class _Writer:
         exports: Mapping[str, str],
         needed: Sequence[str],
         versions: Sequence[str],
+        initializers: int,
         flags: int,
     ) -> None:
         self.image, self.architecture, self.page = image, architecture, _PAGES[architecture]
         self.soname, self.exports, self.needed, self.flags = soname, exports, needed, flags
         self.versions = [soname, *versions] if versions else []  # The first stands for the file itself.
+        self.initializers = initializers
         self.imports = list(dict.fromkeys(name for _, name in image.imports))
         self.strings = _Strings([soname, *needed, *self.imports, *exports, *versions])
         self.names = [name for name in _KINDS if versions or not name.startswith(".gnu.version")]
@@ -188,6 +194,9 @@ class _Writer:
         if self.versions:
             tags[_Tag.VERSYM], tags[_Tag.VERDEF] = self.address(".gnu.version"), self.address(".gnu.version_d")
             tags[_Tag.VERDEFNUM] = len(self.versions)
+        if self.initializers:
+            tags[_Tag.INIT_ARRAY] = self.address(".text") + self.image.exports[_INITIALIZERS]
+            tags[_Tag.INIT_ARRAYSZ] = 8 * self.initializers
         needed = [(_Tag.NEEDED, self.strings.offsets[name]) for name in self.needed]
         return b"".join(_TAG.pack(*tag) for tag in [*needed, *tags.items(), (_Tag.END, 0)])
 

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 from jitort.aot.coverage import REFUSALS, Coverage, Samples, leads_to
 from jitort.aot.guesses import in_place_forms
-from jitort.aot.probes import Asked, Point, Probe, Space
+from jitort.aot.probes import Asked, Point, Probe, Space, normalized
 from jitort.ir.compiled.signature import ValueInfo
 from jitort.ir.compiled.stage import Entry, Sample, Stage, Store
 from jitort.ir.errors import Error, Fail
+from jitort.ir.target import Target
 from jitort.loader import Loader
-from jitort.runtime.cache.disk import DiskStore
 from jitort.runtime.execution.driver import load_driver
 from jitort.runtime.options import SessionOptions
 from jitort.runtime.session.base import Session
@@ -23,12 +25,16 @@ from jitort.runtime.session.metadata import override_dimensions
 from jitort.runtime.session.request import check_known, first_entry, only
 from jitort.runtime.system.float_mode import DefaultFloatMode
 from jitort.runtime.system.libraries import ARCHITECTURE
+from jitort.runtime.system.processor import choose_target, runnable_targets
 from jitort.runtime.values.feeds import admit
 from jitort.tools.feeds.dimensions import Dimensions
 from jitort.tools.feeds.samples import dimension_name
 from jitort.tools.feeds.survey import Survey
 
 MOST_UNLISTED = 32  # general stages; a model that needs more has one for each size, and only the listed are asked for
+ONLY_BY_RUNNING = "The model has stages that only a run can reach, and this machine cannot run code for {}"
+
+_MOST_PASSES = 4
 
 
 class Job(NamedTuple):
@@ -40,9 +46,30 @@ class Job(NamedTuple):
     shows_progress: bool
 
 
+def job_for(
+    model: str | bytes | os.PathLike[str],
+    dims: Mapping[str, int | Iterable[int]] | None,
+    inputs: Mapping[str, Any] | None,
+    outputs: Sequence[str] | None,
+    carried: Mapping[str, str] | None,
+    progress: bool,
+) -> tuple[str | bytes, Job]:
+    source = model if isinstance(model, bytes) else os.fsdecode(model)
+    asked = {name: normalized(name, sizes) for name, sizes in (dims or {}).items()}
+    label = "The model" if isinstance(source, bytes) else os.path.basename(source)
+    return source, Job(asked, inputs or {}, outputs or (), carried, label, progress)
+
+
+def quiet(given: SessionOptions | None) -> SessionOptions:
+    """A copy whose sessions write nothing."""
+    options = copy(given or SessionOptions())
+    options.enable_profiling, options.optimized_model_filepath = False, ""
+    options.log_severity_level = 3  # What a session would warn of is the work at hand.
+    return options
+
+
 class Warmer:
     def __init__(self, loader: Loader, options: SessionOptions, job: Job) -> None:
-        assert isinstance(loader.store, DiskStore)
         self.loader, self.store, self._options, self._job = loader, loader.store, options, job
         self.coverage = Coverage(self.store, load_driver(loader.driver(ARCHITECTURE)), self.supply)
         self.survey = Survey(loader.files.again(), loader.settings, options._initializers)
@@ -62,6 +89,22 @@ class Warmer:
         self.compilations = 0
         self.has_holes = False  # between listed sizes
         self.reached: dict[tuple[Entry, Samples], None] = {}  # by runs, beyond their first stage
+
+    def complete(
+        self, target: Target, guide_for: Callable[[Target], Warmer], has_failed: Callable[[], object] = bool
+    ) -> None:
+        """A guide is a complete warm-up for this machine, whose runs show the shapes that the target's will meet."""
+        guide = None
+        for _ in range(_MOST_PASSES):  # A new stage may also take earlier samples, and lead them another way.
+            before, points = self.compilations, self.cover()
+            if target in runnable_targets():
+                self.run(points)
+            elif self.coverage.hidden:
+                guide = guide or guide_for(choose_target())
+                if not self.follow(guide.reached):
+                    raise Fail(f"{ONLY_BY_RUNNING.format(target.name)}. Compile it on one that can")
+            if self.compilations == before or not self.coverage.reachable or has_failed():
+                break
 
     def cover(self) -> list[Point]:
         """See that stages serve each probe. Return the points at which a run would tell more."""

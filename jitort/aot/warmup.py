@@ -6,12 +6,11 @@ import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from copy import copy
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from jitort.aot.probes import as_written, normalized
-from jitort.aot.warmer import MOST_UNLISTED, Job, Verifier, Warmer
+from jitort.aot.probes import as_written
+from jitort.aot.warmer import MOST_UNLISTED, ONLY_BY_RUNNING, Job, Verifier, Warmer, job_for, quiet
 from jitort.ir.errors import Fail, InvalidArgument
 from jitort.ir.target import Target
 from jitort.loader import CacheMiss, Loader
@@ -24,9 +23,6 @@ from jitort.runtime.cache.pruning import make_room
 from jitort.runtime.logs import Log
 from jitort.runtime.options import SessionOptions
 from jitort.runtime.system.processor import CPU_ENTRY, choose_target, named_target, runnable_targets
-
-_MOST_PASSES = 4
-_ONLY_BY_RUNNING = "The model has stages that only a run can reach, and this machine cannot run code for {}"
 
 
 def warmup(
@@ -47,14 +43,14 @@ def warmup(
     sample feed. `outputs`, `carried` and `sess_options` are those that sessions and their streams will use. The weights
     are stored, even if they came in memory.
     """
-    source, job = _job(model, dims, inputs, outputs, carried, progress)
+    source, job = job_for(model, dims, inputs, outputs, carried, progress)
     options, target, folder = _setting(sess_options, cpu, cache_dir, may_compile=True)
     log = Log(options.logid, (sess_options or options).log_severity_level)
     folder.evicts = False  # Only at the end is it known what must stay.
     try:
         warmer = _warm(source, options, target, folder, job)
         about = warmer.loader.about()
-        _drop_broken_stages(warmer.store)
+        _drop_broken_stages(_store_of(warmer))
         if not catalog.is_described(folder, about.key):
             catalog.describe(folder, about)
     except BaseException:
@@ -92,7 +88,7 @@ def verify_warmup(
     progress: bool = True,
 ) -> list[str]:
     """What this user would not find of such a warm-up, in words. It compiles and writes nothing."""
-    source, job = _job(model, dims, inputs, outputs, carried, progress)
+    source, job = job_for(model, dims, inputs, outputs, carried, progress)
     options, target, folder = _setting(sess_options, cpu, cache_dir, may_compile=False)
     folder.may_change = False
     try:
@@ -107,10 +103,10 @@ def verify_warmup(
     if target in runnable_targets():
         verifier.run(points)
     elif verifier.coverage.hidden:
-        raise Fail(f"{_ONLY_BY_RUNNING.format(target.name)}. Verify it on one that can")
-    missing, key = verifier.missing, verifier.store.model
+        raise Fail(f"{ONLY_BY_RUNNING.format(target.name)}. Verify it on one that can")
+    missing, key = verifier.missing, _store_of(verifier).model
     if not missing:  # Other stages may stand in for one that has gone, for the shapes that were tried.
-        missing += [f"the entry {name}" for name in _broken(verifier.store, catalog.warmed_stages(folder, key))]
+        missing += [f"the entry {name}" for name in _broken(_store_of(verifier), catalog.warmed_stages(folder, key))]
     if not (catalog.is_described(folder, key) and catalog.warmups_of(folder, key)):
         missing.append("the record of its warm-up")
     if missing and (trouble := trouble_in(folder)):
@@ -119,20 +115,19 @@ def verify_warmup(
 
 
 def _warm(source: str | bytes, options: SessionOptions, target: Target, folder: Folder, job: Job) -> Warmer:
+    def guide_for(other: Target) -> Warmer:
+        with TemporaryDirectory(prefix="jitort-warmup-", ignore_cleanup_errors=True) as path:
+            return _warm(warmer.loader.files.source, options, other, Folder(path, folder.limit), job)
+
     warmer = Warmer(Loader(source, options, target.name, folder=folder), options, job)
     warmer.loader.driver(target.architecture)
-    guide = None
-    for _ in range(_MOST_PASSES):  # A new stage may also take earlier samples, and lead them another way.
-        before, points = warmer.compilations, warmer.cover()
-        if target in runnable_targets():
-            warmer.run(points)
-        elif warmer.coverage.hidden:
-            guide = guide or _guide(warmer.loader.files.source, options, folder.limit, job)
-            if not warmer.follow(guide.reached):
-                raise Fail(f"{_ONLY_BY_RUNNING.format(target.name)}. Warm it up on one that can")
-        if warmer.compilations == before or not warmer.coverage.reachable or folder.failure:
-            break
+    warmer.complete(target, guide_for, lambda: folder.failure)
     return warmer
+
+
+def _store_of(warmer: Warmer) -> DiskStore:
+    assert isinstance(warmer.store, DiskStore)
+    return warmer.store
 
 
 def _broken(store: DiskStore, names: list[str]) -> list[str]:
@@ -146,12 +141,6 @@ def _drop_broken_stages(store: DiskStore) -> None:
             store.folder.trim(0, lambda entry: entry.name in broken)
 
 
-def _guide(source: str | bytes, options: SessionOptions, limit: int, job: Job) -> Warmer:
-    """A warm-up for this machine, whose runs show the shapes that another processor's will meet."""
-    with TemporaryDirectory(prefix="jitort-warmup-", ignore_cleanup_errors=True) as path:
-        return _warm(source, options, choose_target(), Folder(path, limit), job)
-
-
 def _keep_within_limit(folder: Folder, key: str) -> int | None:
     """If the warmed models do not fit, it takes back what has been written, and gives their bytes."""
     if not folder.written or not (needed := make_room(folder, key)):
@@ -161,26 +150,10 @@ def _keep_within_limit(folder: Folder, key: str) -> int | None:
     return needed
 
 
-def _job(
-    model: str | bytes | os.PathLike[str],
-    dims: Mapping[str, int | Iterable[int]] | None,
-    inputs: Mapping[str, Any] | None,
-    outputs: Sequence[str] | None,
-    carried: Mapping[str, str] | None,
-    progress: bool,
-) -> tuple[str | bytes, Job]:
-    source = model if isinstance(model, bytes) else os.fsdecode(model)
-    asked = {name: normalized(name, sizes) for name, sizes in (dims or {}).items()}
-    label = "The model" if isinstance(source, bytes) else os.path.basename(source)
-    return source, Job(asked, inputs or {}, outputs or (), carried, label, progress)
-
-
 def _setting(
     given: SessionOptions | None, cpu: str | None, cache_dir: str | os.PathLike[str] | None, may_compile: bool
 ) -> tuple[SessionOptions, Target, Folder]:
-    options = copy(given or SessionOptions())
-    options.enable_profiling, options.optimized_model_filepath = False, ""
-    options.log_severity_level = 3  # What a session would warn of is the work at hand.
+    options = quiet(given)
     target = named_target(cpu) if cpu else choose_target(options._config.get(CPU_ENTRY))
     options._config |= {CACHE_ONLY: str(int(not may_compile)), CACHE_WEIGHTS: "1"}
     if cache_dir is not None:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from jitort.cli import bench, cache, check, execute, explain, run, warmup
+from jitort.cli import bench, cache, check, execute, explain, export, run, warmup
 from jitort.cli.printing import print_note
 from jitort.ir.errors import Error
 from jitort.runtime.version import __version__
@@ -28,6 +28,7 @@ COMMANDS = {
     "exec": execute,
     "warmup": warmup,
     "cache": cache,
+    "export": export,
 }
 
 

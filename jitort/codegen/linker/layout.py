@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from jitort.codegen.linker.elf import UNDEFINED, ObjectFile, Section, Symbol, read_object
 from jitort.codegen.linker.relocations import MACHINES, Machine
@@ -19,6 +20,20 @@ _Reference = tuple[int, int, _Address, int]  # place, type of relocation, target
 _DATA_ALIGNMENT, _STUB_ALIGNMENT = 64, 16
 
 
+class Renamed(NamedTuple):
+    """An object file, with other names for some of the symbols that it defines or uses."""
+
+    content: bytes
+    names: Mapping[str, str]
+
+
+class Code(NamedTuple):
+    """A function in machine code, which refers to nothing."""
+
+    name: str
+    content: bytes
+
+
 def link(objects: Iterable[bytes], words: Sequence[Word], architecture: str) -> Image:
     """An image that is read-only once it is loaded. What no object defines is imported."""
     machine, files = _read(objects, architecture)
@@ -27,19 +42,31 @@ def link(objects: Iterable[bytes], words: Sequence[Word], architecture: str) -> 
     return _link([*files, _as_object("", words, machine)], machine, 0)
 
 
-def link_with_data(objects: Iterable[bytes], data: Mapping[str, Block], architecture: str, gap: int) -> Image:
+def link_with_data(
+    objects: Iterable[bytes | Renamed | Code], data: Mapping[str, Block], architecture: str, gap: int
+) -> Image:
     """An image that may be written from its `data_start` on. So many unused bytes lie before that."""
     machine, files = _read(objects, architecture)
     return _link([*files, *(_as_object(name, block, machine) for name, block in data.items())], machine, gap)
 
 
-def _read(objects: Iterable[bytes], architecture: str) -> tuple[Machine, list[ObjectFile]]:
+def _read(objects: Iterable[bytes | Renamed | Code], architecture: str) -> tuple[Machine, list[ObjectFile]]:
     if architecture not in MACHINES:
         raise Fail(f"Cannot link for {architecture}, but only for {' and '.join(MACHINES)}")
-    machine, files = MACHINES[architecture], [read_object(each) for each in objects]
+    machine, files = MACHINES[architecture], [_read_one(each, MACHINES[architecture]) for each in objects]
     if any(file.machine != machine.number for file in files):
         raise Fail(f"Cannot link: an object file is not for {architecture}")
     return machine, files
+
+
+def _read_one(given: bytes | Renamed | Code, machine: Machine) -> ObjectFile:
+    if isinstance(given, bytes):
+        return read_object(given)
+    if isinstance(given, Code):
+        section = Section(given.name, given.content, _STUB_ALIGNMENT, True, False, [])
+        return ObjectFile(machine.number, {1: section}, [Symbol(given.name, True, 1, 0)])
+    file = read_object(given.content)
+    return file._replace(symbols=[each._replace(name=given.names.get(each.name, each.name)) for each in file.symbols])
 
 
 def _as_object(name: str, block: Block, machine: Machine) -> ObjectFile:

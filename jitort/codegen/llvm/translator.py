@@ -184,6 +184,10 @@ class _Translation:
             case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
                 for target, value in zip(targets, [*map(self.value, values)], strict=True):
                     self.assign(target, value)
+            case ast.Assign([_, _, *_] as targets, expression):
+                value = self.value(expression)
+                for target in targets:
+                    self.assign(target, value)
             case ast.Assign([target], expression) | ast.AnnAssign(target, _, ast.expr() as expression):
                 self.assign(target, self.value(expression))
             case ast.AugAssign(target, op, expression):
@@ -340,6 +344,8 @@ class _Translation:
             return self.emit(f"call {_llvm_type(kind)} @llvm.{name}({', '.join(listed)})", kind)
         self.callees[callee] = None
         parameters, result = _signature(callee)
+        if (missing := len(parameters) - len(arguments)) > 0:
+            arguments += [self.value(ast.Constant(each)) for each in (callee.__defaults__ or ())[-missing:]]
         if len(arguments) < len(parameters) or (len(arguments) > len(parameters) and not _ellipsis(callee)):
             raise SyntaxError(f"{self.function.__name__} calls {callee.__name__} with {len(arguments)} arguments")
         types = ", ".join([*map(_llvm_type, parameters.values()), *_ellipsis(callee)])

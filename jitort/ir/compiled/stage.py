@@ -7,7 +7,7 @@ start defines several times faster than it would dataclasses.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -153,6 +153,11 @@ class Stage(NamedTuple):
     assertions: dict[int, Assertion]
     subjects: dict[int, str]  # for other instructions that may fail: a result's name, or a node
     other_ways: tuple[tuple[Source, int], ...]  # values of elements for which an If goes another way
+
+    @property
+    def script(self) -> Sequence[int]:
+        """Its words, with the image's slots after them."""
+        return memoryview(self.image.content)[self.start :].cast("q")
 
 
 Code = TypeVar("Code", CompiledKernel, Image)

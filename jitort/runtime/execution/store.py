@@ -58,6 +58,10 @@ class MemoryStore:
         """Whether all the weights of such a stage are here now."""
         return False
 
+    def is_whole(self, stage: Stage) -> bool:
+        """Whether a new session would find them all."""
+        return False
+
     def why_missing(self) -> str:
         """Why it has just had no stage to offer, and the cure."""
         return "The cache is off, so nothing can be compiled ahead of time. See JITORT_CACHE_DIR and JITORT_CACHE_SIZE"

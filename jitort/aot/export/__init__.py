@@ -1,0 +1,1 @@
+"""Writes a model as a native library, a C header and a file of weights."""
