@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from jitort.cli.arguments import add_inputs, add_json, add_model, add_sizes, given_inputs
+from jitort.cli.arguments import add_inputs, add_json, add_model, add_precision, add_sizes, given_inputs, options_for
 from jitort.cli.printing import print_json, print_line
 from jitort.tools.feeds.inputs import Feeder
 from jitort.tools.models import model_source
@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", action="append", metavar="NAME", help="an output to give (default: all)")
     about = "a processor to compile for (default: this one). Of several, the library picks the best that can run"
     parser.add_argument("--cpu", action="append", metavar="NAME[,NAME]", help=about)
+    add_precision(parser)
     add_json(parser)
 
 
@@ -34,6 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
         inputs=given_inputs(arguments, Feeder(source).signature) if arguments.inputs else None,
         outputs=arguments.output,
         cpu=arguments.cpu and ",".join(arguments.cpu),
+        sess_options=options_for(arguments),
     )
     if arguments.json:
         return print_json({role: str(path) for role, path in files._asdict().items()})

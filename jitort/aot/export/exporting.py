@@ -23,6 +23,7 @@ from jitort.runtime.cache.configuration import CACHE_ONLY, CACHE_SIZE
 from jitort.runtime.logs import Log
 from jitort.runtime.options import SessionOptions
 from jitort.runtime.session.environment import pool_for
+from jitort.runtime.system.libraries import require_elf
 from jitort.runtime.system.processor import CPU_ENTRY, choose_target, named_target
 from jitort.tools.models import ModelLike, model_source
 
@@ -50,6 +51,7 @@ def export(
     `dims` and `inputs` are as for `warmup`. The library gives only the `outputs`, in the model's order. Of several
     targets in `cpu`, it runs the best that the processor has.
     """
+    require_elf("jitort export")
     check_name(name)
     source, job = job_for(model_source(model), dims, inputs, outputs, None, progress)
     options = quiet(sess_options)

@@ -9,13 +9,13 @@ from jitort.aot.export.native.structs import Feature, Question
 from jitort.aot.export.tables import Tables
 from jitort.codegen.linker import Word
 from jitort.ir.target import Target
-from jitort.runtime.system.features import _CPUID, _XGETBV, ARM_FEATURES, X86_FEATURES
+from jitort.runtime.system.features import ARM_FEATURES, CPUID_CODE, OSXSAVE, X86_FEATURES, XGETBV_CODE
 
 ASKERS = {"x86_64": has_x86_feature, "aarch64": has_arm_feature}
-MACHINE_CODE = {"x86_64": {"cpuid": _CPUID, "xgetbv": _XGETBV}, "aarch64": {}}
+MACHINE_CODE = {"x86_64": {"cpuid": CPUID_CODE, "xgetbv": XGETBV_CODE}, "aarch64": {}}
 
 _EXTENDED = 0x80000000
-_OSXSAVE = 64 + 27  # in the first leaf
+_OSXSAVE = 64 + OSXSAVE.bit_length() - 1  # in ECX
 
 
 def described(tables: Tables, target: Target) -> Word:
