@@ -3,6 +3,7 @@ import signal
 import sys
 import tempfile
 import types
+from importlib import import_module
 from importlib.util import find_spec
 
 import pytest
@@ -21,6 +22,8 @@ class _Absent(types.ModuleType):
 
 
 sys.modules.update({name: _Absent(name) for name in ("onnxruntime", "re2") if not find_spec(name)})
+if not isinstance(onnxruntime := import_module("onnxruntime"), _Absent):
+    onnxruntime.set_default_logger_severity(4)  # Under Wine it crashes as it prints a warning.
 
 # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

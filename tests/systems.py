@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from jitort.runtime.system.removal import remove
+
 IS_WINDOWS = sys.platform == "win32"
 
 # A process that is started with `OWN_CONSOLE` and runs `CTRL_C` interrupts itself and its children, as the key would.
@@ -17,6 +19,11 @@ if IS_WINDOWS:
     CTRL_C = (
         "import ctypes; (k := ctypes.windll.kernel32).SetConsoleCtrlHandler(0, 0); k.GenerateConsoleCtrlEvent(0, 0)"
     )
+
+
+def delete(path):
+    """Even a file that is still mapped."""
+    remove(str(path), os.path.join(os.path.dirname(os.environ["JITORT_CACHE_DIR"]), "deleted"))
 
 
 def _makes_links():

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import pytest
 from support import assert_same, i64, model, rand
+from systems import delete
 
 import jitort
 from jitort.cli import main
@@ -178,7 +179,7 @@ def test_verify_misses_every_entry_that_serving_needs(cache_dir, capsys):
     entries = [path for path in before if path.is_file() and path.parts[-2] not in ("kernels", Path(cache_dir).name)]
     assert {path.relative_to(cache_dir).parts[0] for path in entries} == {"models", "stages", "weights"}
     for path in entries:
-        path.unlink()
+        delete(path)
         capsys.readouterr()
         assert main([*command, "--verify"]) == 1 and "missing: " in capsys.readouterr().out
         assert main(command) == 0 and main([*command, "--verify"]) == 0
@@ -252,7 +253,7 @@ def test_a_miss_gives_its_true_reason(cache_dir, monkeypatch):
         patch.setattr(np, "__version__", "9.9")
         assert re.search(r"from numpy .*, where this is 9\.9", reason())
     for path in Path(cache_dir, "weights").iterdir():
-        path.unlink()
+        delete(path)
     assert "weights have been evicted" in reason()
     for path in Path(cache_dir, "stages").glob("*/*/*"):
         path.write_bytes(path.read_bytes()[1:])

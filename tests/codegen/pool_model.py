@@ -158,8 +158,9 @@ class _Memory:
     def __init__(self, bits, words=(), knowledge=()):
         self._bits, self.words, self._knows = bits, defaultdict(int, words), defaultdict(int, knowledge)
 
-    def frozen(self):
-        return tuple(frozenset(item for item in each.items() if item[1]) for each in (self.words, self._knows))
+    def frozen(self, shared):
+        parts = (frozenset(item for item in each.items() if item[1]) for each in (self.words, self._knows))
+        return tuple(shared.setdefault(part, part) for part in parts)
 
     def apply(self, thread, most_posts, name, place=None, value=None):
         words, knows = self.words, self._knows
@@ -172,11 +173,12 @@ class _Memory:
             self._access(thread, place, is_write=name == "write")  # The status is only swapped between plain accesses.
         if name == "atomic_load":
             _require(not words[thread, "is unfenced"], "A load may overtake a publish")
-        if name.startswith("atomic") or name == "wait_semaphore":
+        if name.startswith("atomic"):
             knows["thread", thread] |= knows[place]
-        if name in ("atomic_add", "atomic_swap", "post_semaphore", "publish", "relaxed_store"):
+        if name in ("atomic_add", "atomic_swap", "publish", "relaxed_store"):
             kept = 0 if name in ("publish", "relaxed_store") else knows[place]
-            knows[place] = kept | knows["thread", thread] * (name != "relaxed_store")
+            is_ordering = isinstance(place, int) or place[1] == "is_taken"  # The protocol may rely on no other word.
+            knows[place] = kept | knows["thread", thread] * (is_ordering and name != "relaxed_store")
             words[thread, "is unfenced"] = name == "publish"
         if name.endswith("semaphore"):
             words[place] = min(old + 1, most_posts) if name == "post_semaphore" else max(old - 1, 0)
@@ -202,7 +204,7 @@ class _Memory:
 
 def check(scenario, source=SOURCE):
     """Gives the number of states, or raises a `Fault`."""
-    programs, bits = [_Program(scenario, source, main) for main in _mains(scenario)], {}
+    programs, bits, shared = [_Program(scenario, source, main) for main in _mains(scenario)], {}, {}
     workers = range(scenario.callers, len(programs) - 1)
 
     def step(states, frozen, thread):
@@ -210,7 +212,7 @@ def check(scenario, source=SOURCE):
         while True:
             state = program.after(state, memory.apply(thread, scenario.most_posts, *program.operations[state]))
             if program.operations[state][0] not in ("read", "write"):
-                return (*states[:thread], state, *states[thread + 1 :]), memory.frozen()
+                return (*states[:thread], state, *states[thread + 1 :]), memory.frozen(shared)
 
     def runnable(states, frozen):
         operations, words = [each.operations[state] for each, state in zip(programs, states)], dict(frozen[0])

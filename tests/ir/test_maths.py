@@ -1,11 +1,12 @@
 """The error bounds that ir/maths states."""
 
 import math
-import platform
 
 import numpy as np
 import pytest
 from support import RANDOM, run
+
+from jitort.runtime.system.libraries import ARCHITECTURE
 
 FUNCTIONS = {"Exp": (np.exp, 3), "Log": (np.log, 4), "Tanh": (np.tanh, 8), "Erf": (np.vectorize(math.erf), 8)}
 FUNCTIONS |= {"Sin": (np.sin, 1), "Cos": (np.cos, 1)}
@@ -60,7 +61,7 @@ def test_saturation(operator, x):
 
 
 @pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="the exact values need a wider float")
-@pytest.mark.parametrize("cpu", ["", "x86-64"] if platform.machine() == "x86_64" else [""])
+@pytest.mark.parametrize("cpu", ["", "x86-64"] if ARCHITECTURE == "x86_64" else [""])
 @pytest.mark.parametrize("operator", OF_DOUBLES)
 def test_error_bound_of_doubles(operator, cpu, monkeypatch):
     monkeypatch.setenv("JITORT_CPU", cpu)

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import platform
 import subprocess
 import sys
 from collections import OrderedDict
@@ -14,9 +13,13 @@ import pytest
 from codegen.test_narrow_products import codes, n_bits
 from support import each, i64, model_for, rand, run, session
 
+from jitort.codegen.linker import link
+from jitort.codegen.llvm.backend import object_code
+from jitort.runtime.system.libraries import ARCHITECTURE
+from jitort.runtime.system.loading import LoadedImage
 from jitort.runtime.system.processor import choose_target
 
-on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it knows the registers and libraries of x86")
+on_x86 = pytest.mark.skipif(ARCHITECTURE != "x86_64", reason="it knows the registers and libraries of x86")
 
 # Every schedule, each with enough work to be shared among threads.
 NODES = """
@@ -52,14 +55,17 @@ def test_equal_bits_for_any_threads_from_a_cold_or_a_warm_cache(monkeypatch, tmp
 @contextmanager
 def float_mode(bits):
     """With these bits set in MXCSR. It gives a function that tells whether they still are."""
-    libm, own, state = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)(), (ctypes.c_uint32 * 8)()
-    libm.fegetenv(own)
-    state[:] = [*own[:7], own[7] | bits]
-    libm.fesetenv(state)
+    text = """define i32 @swap(i32 %new) {
+        %slot = alloca i32  call void @llvm.x86.sse.stmxcsr(ptr %slot)  %old = load i32, ptr %slot
+        store i32 %new, ptr %slot  call void @llvm.x86.sse.ldmxcsr(ptr %slot)  ret i32 %old }
+        declare void @llvm.x86.sse.stmxcsr(ptr)  declare void @llvm.x86.sse.ldmxcsr(ptr)"""
+    image = LoadedImage(link([object_code(text, choose_target())], [], ARCHITECTURE))
+    swap = ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_uint32)(image.address("swap"))
+    own = swap(0x1F80 | bits)
     try:
-        yield lambda: libm.fegetenv(state) == 0 and state[7] & bits == bits
+        yield lambda: swap(0x1F80 | bits) & bits == bits
     finally:
-        libm.fesetenv(own)
+        swap(own)
 
 
 @on_x86

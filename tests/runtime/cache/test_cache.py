@@ -1,5 +1,4 @@
 import os
-import shutil
 import stat
 import subprocess
 import sys
@@ -9,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from support import assert_same, model, rand
-from systems import needs_modes
+from systems import delete, needs_modes
 
 import jitort
 from jitort.ir.compiled.signature import ValueInfo
@@ -91,11 +90,10 @@ def test_a_harmed_entry_is_made_again(tmp_path, cache_dir, kind, harm):
     harmed = files_in(f"{cache_dir}/{kind}")
     assert harmed
     if kind == "sources":  # Only a compilation reads them.
-        shutil.rmtree(f"{cache_dir}/stages")
-        shutil.rmtree(f"{cache_dir}/weights")
+        Folder(cache_dir, 0).trim(0, lambda entry: entry.kind in ("stages", "weights"))
     for file in harmed:
         content = bytearray(file.read_bytes())
-        file.unlink()
+        delete(file)
         content[len(content) // 2] ^= 0x40
         if harm != "delete":
             file.touch(0o600)
