@@ -28,4 +28,4 @@ print(f"Right on {(answers == labels).sum()} of {len(labels)} images that the mo
 print(f"First result after {first_result:.2f} s, {'compilation included' if compiled else 'from the cache'}.")
 for batch in images[:1], images:
     seconds = timeit.repeat(lambda batch=batch: session.run(None, {"images": batch}), number=1, repeat=200)
-    print(f"Latency for a batch of {len(batch)}: {statistics.median(seconds) * 1e6:.0f} µs")
+    print(f"Latency for a batch of {len(batch)}: {statistics.median(seconds) * 1e6:.0f} microseconds")

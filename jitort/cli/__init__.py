@@ -14,6 +14,7 @@ from typing import NoReturn
 from jitort.cli import bench, cache, check, execute, explain, export, run, warmup
 from jitort.cli.printing import print_note
 from jitort.ir.errors import Error
+from jitort.runtime.system.files import is_unread
 from jitort.runtime.version import __version__
 from jitort.tools.engines import reason
 from jitort.tools.terminal import printable
@@ -58,9 +59,9 @@ def _run(arguments: argparse.Namespace) -> int:
         status = COMMANDS[arguments.command].run(arguments)
         sys.stdout.flush()
         return status or 0
-    except BrokenPipeError:  # As after `| head`. Python would print an error when it flushes again on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _UNREAD
     except (Error, OSError, MemoryError) as error:
+        if isinstance(error, OSError) and is_unread(error):  # As after `| head`.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again on exit.
+            return _UNREAD
         print_note(arguments.command, reason(error))
         return 1

@@ -48,13 +48,27 @@ class ScalarFunction:
             self.address: int = self._library.get_pointer_to_function(name)
 
 
+def _slot(kind: ir.Type) -> ir.Type:
+    """Kernels give each argument on the stack eight bytes, where Apple's convention would pack narrower ones."""
+    return ir.IntType(64) if isinstance(kind, ir.IntType) else ir.DoubleType()
+
+
+def _in_slot(builder: ir.IRBuilder, slot: ir.Value, kind: ir.Type) -> ir.Value:
+    if isinstance(kind, ir.FloatType):
+        return builder.bitcast(builder.trunc(builder.bitcast(slot, ir.IntType(64)), ir.IntType(32)), kind)
+    return builder.trunc(slot, kind) if isinstance(kind, ir.IntType) else slot
+
+
 def _write_entry(module: ir.Module, name: str, compiled: Any) -> None:
     context, signature = compiled.target_context, compiled.signature
     result, *parameters = [context.data_model_manager[each] for each in (signature.return_type, *signature.args)]
     pair = ir.LiteralStructType([result.get_data_type(), ir.IntType(1)])
-    entry = ir.Function(module, ir.FunctionType(pair, [each.get_data_type() for each in parameters]), name)
+    entry = ir.Function(module, ir.FunctionType(pair, [_slot(each.get_data_type()) for each in parameters]), name)
     builder = ir.IRBuilder(entry.append_basic_block())
-    arguments = [each.from_data(builder, argument) for each, argument in zip(parameters, entry.args)]
+    arguments = [
+        each.from_data(builder, _in_slot(builder, slot, each.get_data_type()))
+        for each, slot in zip(parameters, entry.args)
+    ]
     status, value = context.call_internal_no_propagate(builder, compiled.fndesc, signature, arguments)
     with builder.if_then(status.is_error, likely=False):
         # numba frees an exception's arguments only as it hands them to Python.

@@ -38,6 +38,17 @@ ALONE = "(float[N] x) => (float[N] y) { y = my.Op(x) }"
 BETWEEN = "(float[N] x) => (float[N] y) { a = Relu(x) b = my.Op<slope = 3.0>(a) y = Neg(b) }"
 
 
+def test_narrow_arguments_beyond_the_registers():
+    def total(a, b, c, d, e, f, g, h, i, j):
+        return a + b + c + d + e + f + g + h + 3 * i + 5 * j
+
+    for dtype, name in (np.float32, "float"), (np.int8, "int8"):
+        graph = f"({name}[N] x, {name}[N] z) => (y) {{ y = my.Op(x, x, x, x, x, x, x, x, z, x) }}"
+        feeds = {"x": np.array([-1, 2], dtype), "z": np.array([7, -9], dtype)}
+        got = opened(graph, with_scalar(total, [dtype] * 10, dtype)).run(None, feeds)
+        assert_same(got, [13 * feeds["x"] + 3 * feeds["z"]])
+
+
 def test_array_operator_with_attributes_and_two_outputs():
     def ends(x, *, count):
         return x[:count], np.flatnonzero(x > 0)

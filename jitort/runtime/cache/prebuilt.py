@@ -23,6 +23,10 @@ def prebuilt_driver(architecture: str) -> Image | None:
     return _load(f"driver-{architecture}-{SYSTEM}")
 
 
+def prebuilt_c_api(architecture: str) -> Image | None:
+    return _load(f"capi-{architecture}-{SYSTEM}")
+
+
 def prebuilt_routines(target: str) -> dict[str, bytes]:
     return _load(f"routines-{target}") or {}
 

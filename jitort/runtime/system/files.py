@@ -60,7 +60,11 @@ def is_in_use(error: OSError) -> bool:
 
 def is_unread(error: OSError) -> bool:
     """Whether a write may have failed because the pipe's reader has gone, which Windows calls an invalid argument."""
-    is_on_a_stream = sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None
+    is_on_a_stream = sys.platform == "win32" and (error.errno, error.winerror, error.filename) == (
+        errno.EINVAL,
+        None,
+        None,
+    )
     return isinstance(error, BrokenPipeError) or is_on_a_stream
 
 
