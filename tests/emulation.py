@@ -26,7 +26,8 @@ from jitort.runtime.execution.store import MemoryStore
 from jitort.runtime.session.request import first_entry
 from jitort.runtime.system.libraries import ARCHITECTURE
 
-PROCESSORS = {"armv8": "cortex-a53", "neoverse-n1": "neoverse-n1"}  # The first traps on anything after ARMv8.0.
+# The first traps on anything after ARMv8.0.
+PROCESSORS = {"armv8": "cortex-a53", "neoverse-n1": "neoverse-n1", "neoverse-v1": "max"}
 QEMU, ASSEMBLER, LINKER = "qemu-aarch64", "aarch64-linux-gnu-as", "aarch64-linux-gnu-ld"
 ROOT = Path("/usr/aarch64-linux-gnu")
 LIBRARIES = [ROOT / "lib/libm.so.6", ROOT / "lib/libc.so.6"]
@@ -74,9 +75,9 @@ _SYSTEM = {"wait_semaphore": "sem_wait", "post_semaphore": "sem_post", "yield_th
 _driver = cache(build_driver)
 
 
-def run_emulated(proto, feeds, cpu, threads=1):
+def run_emulated(proto, feeds, cpu, threads=1, precision="float32"):
     """All of the model's outputs, from the code that is generated for `cpu`."""
-    compiler, store = Compiler(proto.SerializeToString(), Settings(cpu)), MemoryStore()
+    compiler, store = Compiler(proto.SerializeToString(), Settings(cpu, precision=precision)), MemoryStore()
     entry = first_entry(compiler.signature, feeds)
     samples = {name: Sample.of(feeds[name]) for name in entry.arguments}
     stage = compiler.stage(entry, samples, store)

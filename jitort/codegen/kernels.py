@@ -11,16 +11,13 @@ import xxhash
 from jitort.codegen.llvm import backend
 from jitort.codegen.llvm.kernel import emit_kernel, emit_routine
 from jitort.codegen.progress import Progress
-from jitort.codegen.schedules.routines import build_routine, common_routines
+from jitort.codegen.schedules.routines.building import build_routine, common_routines
 from jitort.codegen.schedules.selection import schedule
 from jitort.codegen.schedules.tasks import THREADS
 from jitort.codegen.verifier import verify
 from jitort.ir import loops, sizes
 from jitort.ir.compiled.stage import CompiledKernel, Formula, Store
-from jitort.ir.fused import (
-    ByteContraction,
-    Fused,
-)
+from jitort.ir.fused import Fused
 from jitort.ir.printer import Printer
 from jitort.ir.sizes import Atom, Compound, Size
 from jitort.ir.target import Target
@@ -85,8 +82,7 @@ class KernelCompiler:
         parameters = [*printed.parameters, THREADS]
         verify(kernel, parameters)
         text, scratch = emit_kernel(f"k{key}", kernel, printed, THREADS, self.target)
-        # Only a register tile waits for address arithmetic, and this kind has one of its own.
-        self._submit(f"k{key}", text, reduce_strength=isinstance(fused, ByteContraction))
+        self._submit(f"k{key}", text, reduce_strength=False)  # Only a register tile waits for address arithmetic.
         tasks, work, room = (_formula(size, parameters) for size in (kernel.task.extent, kernel.work, scratch))
         routines = {each.routine for each in loops.statements(kernel.body) if isinstance(each, loops.Call)}
         return CompiledKernel(b"", tasks, work, room, tuple(sorted(routines)))

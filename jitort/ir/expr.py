@@ -39,7 +39,7 @@ COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 #   shuffle        of the lanes of two vectors, numbered through, those that `subject` lists
 #   flip           the uint8 that is 128 more than an int8, or the int8 that is 128 less than a uint8
 #   from_half, to_half   between a float16's bits and float32, only for targets that have instructions for it
-#   dot_pairs, dot_quads, dot_bytes, settle   products of the small integers within words: see `codegen.dots`
+#   dot_*, block_*   products of the narrow elements within words: see `codegen.llvm.dots`
 #   opaque         `args[0]`, of which LLVM may assume nothing
 #   libm           the function that has the name `subject` in the C library: see `ir.maths`
 #   external       that library's own function

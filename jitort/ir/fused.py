@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from jitort.ir.expr import Expr, Rewriter
 from jitort.ir.loops import Buffer, Kernel, Register, Store, statements
 from jitort.ir.record import record
+from jitort.ir.runs import Runs
 from jitort.ir.sizes import Size, Var
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
@@ -86,15 +87,15 @@ class WideningContraction(Contraction):
 
 
 @record
+class BfloatContraction(Contraction):
+    """Each element of either operand is a word of two bfloat16. The sums are float32."""
+
+
+@record
 class ByteContraction(Contraction):
-    """Elements are words of four bytes, and `depth` is a run, a word and one of its two halves.
+    """The last of the `depth` counts runs, and an element of either operand is the first word of a run's record."""
 
-    `dot` is a run's integer sum, and the result is `term * scale` summed over the runs.
-    """
-
-    dot: Register
-    term: Expr
-    scale: Expr
+    runs: Runs
 
 
 @record

@@ -1,12 +1,13 @@
-"""Dot products of the small integers within 32-bit words, by the best instructions that the target has.
+"""Dot products of the narrow elements within 32-bit words, by the best instructions that the target has.
 
-    dot_pairs(a, b, total)     total + the products of the two int16 in `a` with the two in `b`
-    dot_quads(a, b, total)     the same for four int8 in `a` and four uint8 in `b`, which with NEON are int8
-    dot_bytes(a, b, running)   the same for four codes below 16 in `a` and four int8 in `b`, at most eight times over
-    settle(running)            the int32 that such a running sum stands for; it starts as zero
+    dot_pairs(a, b, total)      total + the products of the two int16 in `a` with the two in `b`
+    dot_quads(a, b, total)      the same for four int8 in `a` and four uint8 in `b`, which with NEON are int8
+    dot_bytes(a, b, running)    the same with `a` unsigned and `b` signed, but see below
+    dot_bfloat16(a, b, total)   the same for two bfloat16. All three are typed as float32
+    block_bytes, block_bfloat16 Arm's product of two columns in `a` by two rows in `b`, each of two words
 
-Where bytes are multiplied into int16, `dot_quads` saturates if two neighbouring products overflow that, and a running
-sum is two of those: 8 * 2 * 15 * 128 cannot overflow them.
+Where bytes are multiplied into int16, two neighbouring products saturate if they overflow that. There, `running` is two
+int16, which wrap around.
 """
 
 from __future__ import annotations
@@ -31,6 +32,10 @@ _BYTES_INTO_WORDS = {
     4: ("dotprod", "aarch64.neon.sdot.v4i32.v16i8"),
     8: ("avxvnni", "x86.avx512.vpdpbusd.256"),
     16: ("avx512vnni", "x86.avx512.vpdpbusd.512"),
+}
+_BFLOAT16 = {
+    4: ("bf16", "aarch64.neon.bfdot.v4f32.v8bf16"),
+    16: ("avx512bf16", "x86.avx512bf16.dpbf16ps.512"),
 }
 _ONES = 0x10001
 
@@ -60,17 +65,32 @@ def dot_bytes(f: Function, target: Target, a: Value, b: Value, running: Value) -
     if name := _available(_BYTES_INTO_WORDS, target, lanes):
         return _call(f, name, "i32", lanes, running, _split(f, a, lanes, 8), _split(f, b, lanes, 8))
     halves = [_split(f, words, lanes, 16) for words in (running, _byte_products(f, target, a, b, lanes))]
-    return _recast(f, f.binary("add", *halves), "i32", lanes)
+    total = _recast(f, f.binary("add", *halves), "i32", lanes)
+    # If LLVM saw a chain of additions, it would reorder them, and run out of registers.
+    return f.effect(f'call {total.type} asm sideeffect "", "=v,0"({total})', "i32", lanes)
 
 
-def settle(f: Function, target: Target, running: Value) -> Value:
-    lanes = running.lanes
-    if _available(_BYTES_INTO_WORDS, target, lanes):
-        return running
-    return dot_pairs(f, target, running, literal(_ONES, "i32"), literal(0, "i32", lanes))
+def dot_bfloat16(f: Function, target: Target, a: Value, b: Value, total: Value) -> Value:
+    name = _available(_BFLOAT16, target, total.lanes)
+    assert name, "the target has no such instruction"
+    return _call(f, name, "float", total.lanes, total, *[_as_bfloat16(f, x, total.lanes) for x in (a, b)])
 
 
-OPERATIONS: dict[str, Callable[..., Value]] = {op.__name__: op for op in (dot_pairs, dot_quads, dot_bytes, settle)}
+def block_bytes(f: Function, _: Target, a: Value, b: Value, total: Value) -> Value:
+    return _call(f, "aarch64.neon.smmla.v4i32.v16i8", "i32", 4, total, _split(f, b, 4, 8), _split(f, a, 4, 8))
+
+
+def block_bfloat16(f: Function, _: Target, a: Value, b: Value, total: Value) -> Value:
+    return _call(f, "aarch64.neon.bfmmla", "float", 4, total, _as_bfloat16(f, b, 4), _as_bfloat16(f, a, 4))
+
+
+OPERATIONS: dict[str, Callable[..., Value]] = {
+    op.__name__: op for op in (dot_pairs, dot_quads, dot_bytes, dot_bfloat16, block_bytes, block_bfloat16)
+}
+
+
+def _as_bfloat16(f: Function, words: Value, lanes: int) -> Value:
+    return _recast(f, f.splat(words, lanes), "bfloat", 2 * lanes)
 
 
 def _byte_products(f: Function, target: Target, unsigned: Value, signed: Value, lanes: int) -> Value:

@@ -41,7 +41,7 @@ class Schedule:
         self.packed = next((e for e in walk(self.right) if e.op == "load" and self.depth[-1] in e.free), None)
         self.tile = self.new_tile(target)
         self.row_count = sizes.product(extents(c.rows))
-        self.inner = sizes.product(extents(self.depth[1:]))
+        self.inner = sizes.product(extents(self.depth[1:])) * self.step_words()
         self.depth_step, block_panels = self.blocking(target)
         self.depth_blocks = greatest(ceil_div(self.depth[0].extent, self.depth_step), 1)
         self.piece = self.depth_step * self.inner * self.width  # elements of one panel in one block
@@ -75,13 +75,17 @@ class Schedule:
     def new_tile(self, target: Target) -> Tile:
         return Tile(self.b, target, self.width, self.c.epilogue.total.dtype)
 
+    def step_words(self) -> int:
+        """How many rows of a panel one step of the depth takes."""
+        return 1
+
     def blocking(self, target: Target) -> tuple[int, int]:
         """How many steps of the outermost depth, and how many panels, make one block of the right operand."""
         itemsize, inner = self.right.dtype.itemsize, max(sizes.estimate(self.inner), 1)
 
         # The left operand's tile and one panel pass through L1 together.
         most_depth = target.l1_bytes * 2 // ((self.tile.rows + min(self.width, 16)) * itemsize)
-        step = even_blocks(self.depth[0].extent, most_depth // inner, 1 if self.depth[1:] else UNROLL)
+        step = even_blocks(self.depth[0].extent, most_depth // inner, UNROLL if inner == 1 else 1)
 
         # Nothing prefetches the first block, so blocks are small. Each reads the left operand again, so they span some
         # columns, as far as a third of L2 allows: the next block and the other operands must fit too.

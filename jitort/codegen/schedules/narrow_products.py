@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from jitort.codegen.schedules import routines
 from jitort.codegen.schedules.contraction import Schedule
 from jitort.codegen.schedules.routines import Later, Left
-from jitort.codegen.schedules.tasks import Values, even_blocks
-from jitort.codegen.schedules.tiles import UNROLL, Tile
+from jitort.codegen.schedules.tasks import Values
+from jitort.codegen.schedules.tiles import UNROLL, RunTile, Tile
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32, INT32
-from jitort.ir.expr import Expr, Rewriter, across, apply, as_index, const, fma, walk, when, where
-from jitort.ir.fused import ByteContraction, Contraction, PairContraction, QuadContraction, WideningContraction
+from jitort.ir.expr import Expr, Rewriter, across, as_index, const, when, where
+from jitort.ir.fused import (
+    BfloatContraction,
+    ByteContraction,
+    Contraction,
+    PairContraction,
+    QuadContraction,
+    WideningContraction,
+)
 from jitort.ir.loops import Buffer, Kernel, loaded_as
 from jitort.ir.sizes import Size
 from jitort.ir.target import CACHE_LINE, Target
 
 _FEW_ROWS = 2  # For more rows, widening once into scratch is cheaper than widening for each.
 _EVEN_BYTES = 0x00FF00FF
-_BYTES_AHEAD = 2048  # The prefetch distance: a little more than memory delivers within its latency.
 
 
 def schedule_pairs(contraction: PairContraction, target: Target) -> Kernel:
@@ -32,6 +38,10 @@ def schedule_quads(contraction: QuadContraction, target: Target) -> Kernel:
 
 def schedule_widening(contraction: WideningContraction, target: Target) -> Kernel:
     return _Widening(contraction, target).kernel()
+
+
+def schedule_bfloats(contraction: BfloatContraction, target: Target) -> Kernel:
+    return _Bfloats(contraction, target).kernel()
 
 
 def schedule_bytes(contraction: ByteContraction, target: Target) -> Kernel:
@@ -134,63 +144,16 @@ class _Widening(Schedule):
                 yield self.depth_at(block, (*index, k))
 
 
-class _Bytes(Schedule):
-    """A run's integer sums fill the registers, so the float sums stay in scratch, and are visited once in each run."""
+class _Bfloats(Schedule):
+    def new_tile(self, target: Target) -> Tile:
+        return Tile(self.b, target, self.width, FLOAT32, "dot_bfloat16")
 
+
+class _Bytes(Schedule):
     c: ByteContraction
 
     def new_tile(self, target: Target) -> Tile:
-        return Tile(self.b, target, self.width, INT32, "dot_bytes")
+        return RunTile(self.b, target, self.width, self.c.runs)
 
-    def blocking(self, target: Target) -> tuple[int, int]:
-        """The whole depth of as many panels as fit in L1, which also leaves a single row with tasks to share."""
-        run, word, _ = self.c.depth
-        panel_bytes = sizes.fixed(run.extent * word.extent) * self.width * INT32.itemsize
-        panels = even_blocks(self.c.right.panel.extent, target.l1_bytes // panel_bytes)
-        return sizes.fixed(self.depth[0].extent), panels
-
-    def prepare(self, block: Size) -> None:
-        """It calls no routine, and so needs no table."""
-
-    def multiply_tile(self, row: Size, kept: Size, block: Size, tile: Size) -> None:
-        for offsets in self.tile_shapes(row):
-            rows = [self.row(row + offset) for offset in offsets]
-            for panel in self.b.loop(self.panel_count, "panel"):
-                self.multiply_panel(rows, [kept + offset for offset in offsets], panel)
-
-    def tile_shapes(self, row: Size) -> Iterator[Sequence[Size]]:
-        """Branches for a full tile at the row, and for a ragged one. Yields their rows, counted from there."""
-        b, height, rest = self.b, self.tile.rows, self.row_count % self.tile.rows
-        if isinstance(rest, int) and rest in (0, self.row_count):
-            yield range(rest or height)
-            return
-        with b.branch(row + height <= self.row_count):
-            yield range(height)
-        with b.otherwise():
-            yield from [range(rest)] if isinstance(rest, int) else ([n] for n in b.loop(self.row_count - row))
-
-    def multiply_panel(self, rows: list[Values], kept: list[Size], panel: Size) -> None:
-        b, c, (run, word, half) = self.b, self.c, self.c.depth
-        totals = [[self.sum_at(row, panel * self.width + j) for j in self.tile.columns] for row in kept]
-        for total in [total for row_totals in totals for total in row_totals]:
-            b.store(total, const(0, FLOAT32))
-        for position in b.loop(run.extent, "run"):
-            places = {j: self.place(panel, j) | {run: position} for j in self.tile.columns}
-            self.prefetch(Rewriter(self.place(panel, 0) | {run: position, word: 0})(c.right.value))
-            sums = self.tile.sums(len(rows))
-            lefts = [Rewriter(row | {run: position})(c.left) for row in rows]
-            rights = [Rewriter(place)(c.right.value) for place in places.values()]
-            words = b.loop(word.extent, "k") if rows[1:] else range(sizes.fixed(word.extent))
-            for at in (Rewriter({word: i, half: n}) for i in words for n in range(2)):
-                self.tile.accumulate(sums, [*map(at, lefts)], [*map(at, rights)])
-            for row, row_sums, row_totals in zip(rows, sums, totals):
-                for place, running, total in zip(places.values(), row_sums, row_totals):
-                    at = Rewriter(row | place, {c.dot.value: apply("settle", running.value)}.get)
-                    b.store(total, fma(at(c.term), at(c.scale), total))
-
-    def prefetch(self, codes: Expr) -> None:
-        """Prefetches the weights of a later run, given the start of this one."""
-        load = next(part for part in walk(codes) if part.op == "load")
-        run_bytes = sizes.fixed(self.c.depth[1].extent) * self.width * INT32.itemsize
-        for ahead in range(_BYTES_AHEAD, _BYTES_AHEAD + run_bytes, CACHE_LINE):
-            self.b.prefetch(load.subject.address(load.indices[0] + ahead // INT32.itemsize))
+    def step_words(self) -> int:
+        return self.c.runs.right_words

@@ -7,13 +7,20 @@ from typing import Any
 
 from jitort.codegen.schedules.attention import schedule_attention
 from jitort.codegen.schedules.contraction import schedule_contraction
-from jitort.codegen.schedules.narrow_products import schedule_bytes, schedule_pairs, schedule_quads, schedule_widening
+from jitort.codegen.schedules.narrow_products import (
+    schedule_bfloats,
+    schedule_bytes,
+    schedule_pairs,
+    schedule_quads,
+    schedule_widening,
+)
 from jitort.codegen.schedules.rows import schedule_rows
 from jitort.codegen.schedules.winograd import schedule_winograd
 from jitort.ir import loops, sizes
 from jitort.ir.expr import Rewriter
 from jitort.ir.fused import (
     Attention,
+    BfloatContraction,
     ByteContraction,
     Contraction,
     Fused,
@@ -49,6 +56,7 @@ _SCHEDULES: dict[type, Callable[[Any, Target], Kernel]] = {
     PairContraction: schedule_pairs,
     QuadContraction: schedule_quads,
     WideningContraction: schedule_widening,
+    BfloatContraction: schedule_bfloats,
     ByteContraction: schedule_bytes,
     Attention: schedule_attention,
     Winograd: schedule_winograd,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32, FLOAT64, INT32
@@ -11,11 +12,12 @@ from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Shape, Size, Var
 from jitort.ir.target import Target
 from jitort.lower.contraction.attention import as_attention
-from jitort.lower.contraction.blocks import as_block_product
 from jitort.lower.contraction.constants import as_constant_product
-from jitort.lower.contraction.halves import as_half_product
-from jitort.lower.contraction.integers import as_integer_product
 from jitort.lower.contraction.lookup import as_lookup
+from jitort.lower.contraction.narrow.blocks import as_block_product
+from jitort.lower.contraction.narrow.halves import as_half_product
+from jitort.lower.contraction.narrow.integers import as_integer_product
+from jitort.lower.contraction.narrow.precision import as_narrowed_product
 from jitort.lower.contraction.product import Product, Sum, stored, tensor_of
 from jitort.lower.contraction.thin import as_thin_product
 from jitort.lower.tensor import Tensor, broadcast_shapes, reduction, variables
@@ -23,25 +25,22 @@ from jitort.lower.tensor import Tensor, broadcast_shapes, reduction, variables
 Operand = Callable[[Shape, Shape], Expr]
 
 _TILED_TYPES = FLOAT32, FLOAT64, INT32
-# Each looks at how the operands were made, and returns a faster tensor for the same sum, or None.
-_SHORTCUTS: tuple[Callable[[Sum, Target], Tensor | None], ...] = (
-    as_attention,
-    as_lookup,
-    as_integer_product,
-    as_block_product,
-    as_half_product,
-    as_thin_product,
-    as_constant_product,
-)
 
 
 def contract(
-    target: Target, shape: Iterable[Size], depth: Iterable[Size], left: Operand, right: Operand, column: int = -1
+    target: Target,
+    shape: Iterable[Size],
+    depth: Iterable[Size],
+    left: Operand,
+    right: Operand,
+    column: int = -1,
+    precision: str = "float32",
 ) -> Tensor:
     """At each index `i`, the sum of `left(i, k) * right(i, k)` for all `k` within `depth`.
 
     Vectors run along the axis `column`, on which `left` must not depend. `right` is packed, ahead of time if it is
-    constant. `left` is read where it lies, so its last depth index should be the contiguous one.
+    constant. `left` is read where it lies, so its last depth index should be the contiguous one. With
+    constant weights, `precision` may be narrower than float32.
     """
     shape, depth = tuple(shape), tuple(depth)
     axes = tuple(sizes.variable(extent) for extent in shape)
@@ -55,17 +54,28 @@ def contract(
             second = stored(second, variables(over))
         return tensor_of(first * second, axes, variables(over))
     total = Sum(axes, along, variables(over), first, second)
-    for shortcut in _SHORTCUTS:
+    # Each looks at how the operands were made, and returns a faster tensor for the same sum, or None.
+    shortcuts: tuple[Callable[[Sum, Target], Tensor | None], ...] = (
+        as_attention,
+        as_lookup,
+        as_integer_product,
+        partial(as_block_product, round_activations=precision == "int8"),
+        partial(as_narrowed_product, precision=precision),
+        as_half_product,
+        as_thin_product,
+        as_constant_product,
+    )
+    for shortcut in shortcuts:
         if (result := shortcut(total, target)) is not None:
             return result
     return Product(total, target.panel_width(along.extent, dtype))
 
 
-def matmul(target: Target, a: Tensor, b: Tensor) -> Tensor:
+def matmul(target: Target, a: Tensor, b: Tensor, precision: str = "float32") -> Tensor:
     """As `numpy.matmul`."""
     require(a.rank > 0 and b.rank > 0, "the shapes {} and {} cannot be multiplied", a.shape, b.shape)
     if a.rank == 1:
-        return matmul(target, a.unsqueeze(0), b).pick(-2 if b.rank > 1 else -1, 0)
+        return matmul(target, a.unsqueeze(0), b, precision).pick(-2 if b.rank > 1 else -1, 0)
     if b.rank == 1:
         return matmul(target, a, b.unsqueeze(1)).pick(-1, 0)
     require_equal(a.shape[-1], b.shape[-2], "the shapes {} and {} cannot be multiplied", a.shape, b.shape)
@@ -76,4 +86,5 @@ def matmul(target: Target, a: Tensor, b: Tensor) -> Tensor:
         (depth,),
         lambda i, k: a.at((*i[:-1], *k), (*batch, rows, depth)),
         lambda i, k: b.at((*i[:-2], *k, i[-1]), (*batch, depth, columns)),
+        precision=precision,
     )

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from jitort.ir import fused, sizes
-from jitort.ir.dtypes import FLOAT32, INT32, INT64
-from jitort.ir.expr import Expr, Rewriter, apply, as_expr, as_index, const, fma, minimum
-from jitort.ir.loops import Register, loaded_as
+from jitort.ir.dtypes import FLOAT32, INT64
+from jitort.ir.expr import Expr, Rewriter, apply, as_expr, as_index, const, minimum
+from jitort.ir.loops import Register
 from jitort.ir.record import record
 from jitort.ir.sizes import Size, Var, ceil_div, lane, least
 from jitort.ir.target import Target
-from jitort.lower.contraction.blocks import ByteProduct
-from jitort.lower.contraction.halves import WideningProduct, as_half_product
+from jitort.lower.contraction.narrow.halves import WideningProduct, as_half_product
+from jitort.lower.contraction.narrow.rounding import ByteProduct
 from jitort.lower.contraction.product import Sum, in_panels
 from jitort.lower.tensor import Tensor
 from jitort.lower.tensor.procedure import Procedure
@@ -103,6 +104,7 @@ class _Grouped:
         self.is_aligned = count % self.width == 0  # Otherwise a matrix shares its outer panels with its neighbours.
         slots, panels = groups.rows.size, ceil_div(count, self.width) + (not self.is_aligned)
         work = 8 * slots * count * sizes.product(fused.extents(wide.depth))
+        work *= wide.runs.words if isinstance(wide, ByteProduct) else 1
         self.p = p = Procedure(tasks=(groups.counts.size, panels), work=work)
         self.y, (group, panel) = p.array((slots, count), wide.dtype), p.index
         self.matrix, self.first, self.count = (
@@ -189,24 +191,32 @@ class _Bytes(_Grouped):
     wide: ByteProduct
 
     def multiply(self) -> None:
-        p, wide, (run, *within) = self.p, self.wide, self.wide.depth
+        p, wide, runs, (run,) = self.p, self.wide, self.wide.runs, self.wide.depth
         height = self.target.tile_rows(len(self.columns), 4 + len(self.columns))
-        codes, kept = p.copy_of(wide.left.subject), p.scratch((height, self.width), FLOAT32)
-        left = loaded_as(INT32, codes[wide.left.indices])
+        kept = p.scratch((height, self.width), FLOAT32)
+
+        def left(row: dict[Var, Size], position: Size, word: Size) -> Expr:
+            return Rewriter(row)(wide.left.subject[*wide.left.indices[:-2], position, word])
+
+        def right(column: Size, position: Size, word: Size) -> Expr:
+            return Rewriter(self.place(column) | {run: position, wide.word: word})(wide.right.value)
+
         for slots in self.tiles(height, min(height, 2), 1):
             rows, totals = [*map(self.row, slots)], [[kept[n, j] for j in self.columns] for n in range(len(slots))]
             for total in [total for row_totals in totals for total in row_totals]:
                 p.store(total, 0)
             for position in p.loop(run.extent, "run"):
-                places = [self.place(j) | {run: position} for j in self.columns]
-                sums = self.sums(len(slots), const(0, INT32))
-                for step in self.steps(within):
-                    lefts = [Rewriter(row | step | {run: position})(left) for row in rows]
-                    rights = [Rewriter(place | step)(wide.right.value) for place in places]
-                    self.accumulate("dot_bytes", sums, lefts, rights)
-                for row, row_sums, row_totals in zip(rows, sums, totals):
-                    for place, running, total in zip(places, row_sums, row_totals):
-                        at = Rewriter(row | place, {wide.dot.value: apply("settle", running.value)}.get)
-                        p.store(total, fma(at(wide.term), at(wide.scale), total))
+                lefts = [partial(left, row, position) for row in rows]
+                rights = [partial(right, j, position) for j in self.columns]
+                sums = [[p.register(runs.start(words), self.lanes) for _ in rights] for words in lefts]
+                for word in p.loop(runs.code_words, "k"):
+                    for half in range(2):
+                        codes = [runs.codes(words, half, word) for words in rights]
+                        self.accumulate(
+                            "dot_bytes", sums, [each(half * runs.code_words + word) for each in lefts], codes
+                        )
+                for words, row_sums, row_totals in zip(lefts, sums, totals):
+                    for weights, running, total in zip(rights, row_sums, row_totals):
+                        p.store(total, runs.added(total, running.value, words, weights, self.target))
             for slot, row_totals in zip(slots, totals):
                 self.finish(slot, row_totals)

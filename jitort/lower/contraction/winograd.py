@@ -19,9 +19,10 @@ from jitort.ir.dtypes import FLOAT32, INT16, INT32
 from jitort.ir.expr import Expr
 from jitort.ir.sizes import Shape, Var
 from jitort.ir.target import Target
-from jitort.lower.contraction.integers import word_of
+from jitort.lower.contraction.narrow.precision import speedup_of
+from jitort.lower.contraction.narrow.steps import IntegerSum, as_integer_sum
+from jitort.lower.contraction.narrow.words import word_of
 from jitort.lower.contraction.product import Sum, Tiled, in_panels, loadable, stored, tensor_of
-from jitort.lower.contraction.steps import IntegerSum, as_integer_sum
 from jitort.lower.contraction.toom_cook import Transform, gain, transform
 from jitort.lower.tensor import Constant, Input, Tensor, folding, variables
 from jitort.lower.tensor.windows import Window
@@ -81,8 +82,8 @@ class Winograd(Tiled):
         return fused.Winograd(*loops, self.spatial, weights, filters, load(self.image), epilogue)
 
 
-def as_winograd(x: Tensor, w: Tensor, window: Window, target: Target) -> Tensor | None:
-    """The convolution of one group, if this way is clearly the faster."""
+def as_winograd(x: Tensor, w: Tensor, window: Window, target: Target, precision: str) -> Tensor | None:
+    """The convolution of one group, if this way is clearly faster than the direct one in that precision."""
     rank = len(window.kernel)
     if rank not in _MOST_POINTS or set(window.strides) != {1} or set(window.kernel) == {1} or 0 in x.shape:
         return None
@@ -97,7 +98,8 @@ def as_winograd(x: Tensor, w: Tensor, window: Window, target: Target) -> Tensor 
         return None if target.dots_bytes else _in_integers(counts, image, weight, window, target)
     if x.dtype is not FLOAT32 or w.dtype is not FLOAT32:
         return None
-    best = next(_candidates(x, w, window, _MOST_POINTS[rank], _LEAST_GAIN), None)
+    least_gain = _LEAST_GAIN * speedup_of(precision, sizes.fixed(w.shape[1]), sizes.fixed(w.shape[0]), target)
+    best = next(_candidates(x, w, window, _MOST_POINTS[rank], least_gain), None)
     return Winograd(x, w, window, best, target) if best and _is_moderate(folding.fold(w)) else None
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 from jitort.ir.dtypes import FLOAT32, DType
 from jitort.ir.expr import Expr, exp, walk
-from jitort.ir.fused import Attention, Contraction, Fused, InTurn, Nest, RowPasses, Winograd, contents
+from jitort.ir.fused import Attention, ByteContraction, Contraction, Fused, InTurn, Nest, RowPasses, Winograd, contents
 from jitort.ir.loops import Buffer, Kernel, Register
 from jitort.ir.maths import EXPANSIONS
 from jitort.ir.sizes import Size, Var
@@ -32,10 +32,16 @@ def accesses(kernel: Fused) -> dict[Buffer, list[Expr]]:
 def bytes_moved(kernel: Fused, value: Value) -> dict[Buffer, int]:
     """Each element counts once. So a lookup counts the rows that it takes, and not the whole table."""
     own = {each for each in contents(kernel) if isinstance(each, Var)}  # not the counters of loops around it
+
+    def width(load: Expr) -> int:
+        if isinstance(kernel, ByteContraction) and load in (kernel.left, kernel.right.value):  # A whole record is read.
+            return load.dtype.itemsize * (kernel.runs.left_words if load is kernel.left else kernel.runs.right_words)
+        return load.dtype.itemsize
+
     return {
         buffer: min(
             value(buffer.length) * buffer.dtype.itemsize,
-            sum(_points([var for var in own if var in load.free], value) * load.dtype.itemsize for load in loads),
+            sum(_points([var for var in own if var in load.free], value) * width(load) for load in loads),
         )
         for buffer, loads in accesses(kernel).items()
     }
@@ -51,6 +57,7 @@ def operations(kernel: Fused, value: Value) -> int:
     if isinstance(kernel, Contraction):  # A word of small integers takes one lane, and so is one multiply-add.
         outputs = (*kernel.batch, *kernel.rows, kernel.column)
         core = 2 * _points((*outputs, *kernel.depth), value) * _lanes(kernel.left.dtype)
+        core *= kernel.runs.words if isinstance(kernel, ByteContraction) else 1
     elif isinstance(kernel, Winograd):
         outputs = (*kernel.batch, *[axis.output for axis in kernel.spatial], kernel.column)
         tiles = math.prod(-(-value(axis.output.extent) // len(axis.from_points)) for axis in kernel.spatial)

@@ -11,7 +11,6 @@ from jitort.ir.expr import Expr, as_index, const, where
 from jitort.ir.guards import equal, require
 from jitort.ir.record import record
 from jitort.ir.sizes import Shape, Size
-from jitort.ir.target import Target
 from jitort.lower.contraction import contract
 from jitort.lower.ops.operands import require_shape
 from jitort.lower.registry import Site, lowering
@@ -56,7 +55,7 @@ def einsum(*operands: Tensor, equation: str, site: Site) -> Tensor:
     while len(factors) > 1:  # Each step takes a factor that shares the most labels, to avoid outer products.
         first = factors.pop(0)
         second = factors.pop(max(range(len(factors)), key=lambda n: len({*first.labels} & {*factors[n].labels})))
-        factors.insert(0, _multiplied(site.target, first, second, needed_beside(factors), extents))
+        factors.insert(0, _multiplied(site, first, second, needed_beside(factors), extents))
     return compute([extents[label] for label in output], lambda *i: factors[0].at(output, i))
 
 
@@ -90,7 +89,7 @@ def _summed(factor: _Factor, needed: Sequence[Label], extents: dict[Label, Size]
     return _Factor(reduction("add", shape, over, lambda i, k: factor.at(kept + gone, i + k)), kept)
 
 
-def _multiplied(target: Target, a: _Factor, b: _Factor, needed: Sequence[Label], extents: dict[Label, Size]) -> _Factor:
+def _multiplied(site: Site, a: _Factor, b: _Factor, needed: Sequence[Label], extents: dict[Label, Size]) -> _Factor:
     kept = [label for label in needed if label in a.labels or label in b.labels]
     gone = [label for label in extents if label in a.labels and label not in needed]
     shape, over, labels = [extents[label] for label in kept], [extents[label] for label in gone], kept + gone
@@ -101,12 +100,13 @@ def _multiplied(target: Target, a: _Factor, b: _Factor, needed: Sequence[Label],
     column = max(reversed(columns), key=lambda label: (a if label in a.labels else b).tensor.is_constant)
     left, right = (b, a) if column in a.labels else (a, b)
     product = contract(
-        target,
+        site.target,
         shape,
         over,
         lambda i, k: left.at(labels, i + k),
         lambda i, k: right.at(labels, i + k),
         kept.index(column),
+        site.precision,
     )
     return _Factor(product, kept)
 

@@ -11,7 +11,7 @@ from jitort.lower.tensor import Tensor
 
 @lowering("MatMul")
 def mat_mul(a: Tensor, b: Tensor, *, site: Site) -> Tensor:
-    return matmul(site.target, a, b)
+    return matmul(site.target, a, b, site.precision)
 
 
 @lowering("Gemm", since=7)
@@ -29,7 +29,7 @@ def gemm(
     fits = b.rank == 2 and (a.rank == 2 or site.node.version >= 29)  # Since then, A may have any rank.
     require(fits, "the shapes {} and {} are not both matrices", a.shape, b.shape)
     left = a.move_axis(-1, -2) if transA and a.rank > 1 else a
-    y = _scaled(matmul(site.target, left, b.transpose(1, 0) if transB else b), alpha)
+    y = _scaled(matmul(site.target, left, b.transpose(1, 0) if transB else b, site.precision), alpha)
     return y if c is None or beta == 0 else y + _scaled(c, beta).broadcast_to(y.shape)
 
 

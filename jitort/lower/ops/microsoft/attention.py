@@ -33,7 +33,7 @@ def attention(
     **attributes: Any,
 ) -> list[Tensor]:
     require_shape(weights, "the weight", None, None)
-    projected = matmul(site.target, x, weights)
+    projected = matmul(site.target, x, weights, site.precision)
     projected = projected if bias is None else projected + bias
     return self_attention(site.target, projected, mask, past, attention_bias, **attributes)
 

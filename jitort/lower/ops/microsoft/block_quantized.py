@@ -13,7 +13,7 @@ from jitort.ir.expr import Expr, as_expr, as_index, checked, when, where
 from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Shape, Size, ceil_div
 from jitort.lower.contraction import matmul
-from jitort.lower.contraction.blocks import BlockWeights, block_product
+from jitort.lower.contraction.narrow.blocks import BlockWeights, block_product
 from jitort.lower.ops.operands import plus, require_shape
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Constant, Tensor, compute, compute_parts, folding, full
@@ -47,7 +47,7 @@ def mat_mul_n_bits(
     elif is_packable and a.dtype is scales.dtype is FLOAT32 and b.type is UINT8 and N > 1 and a.rank and a.size != 0:
         require_equal(a.shape[-1], K, "the shapes {} and {} cannot be multiplied", a.shape, (K, N))
         weights = _block_weights(b, scales, zero_points, K, N, block_size, bits)
-        rounds = site.round_activations and accuracy_level == INT8_ACCURACY
+        rounds = site.precision == "int8" or (site.round_activations and accuracy_level == INT8_ACCURACY)
         y = block_product(site.target, a, weights, round_activations=rounds)
     else:
         y = matmul(site.target, a, _weight_matrix(b, scales, zero_points, groups, K, N, block_size, bits))

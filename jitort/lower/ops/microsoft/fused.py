@@ -75,7 +75,8 @@ def fused_mat_mul(
         x = x.move_axis(0, -2) if rows_first else x
         return x.move_axis(-1, -2) if transposed and x.rank > 1 else x
 
-    return matmul(site.target, arranged(a, transA, transBatchA), arranged(b, transB, transBatchB)) * alpha
+    left, right = arranged(a, transA, transBatchA), arranged(b, transB, transBatchB)
+    return matmul(site.target, left, right, site.precision) * alpha
 
 
 @lowering("com.microsoft.FusedGemm")

@@ -15,8 +15,8 @@ from jitort.ir.expr import Expr, Rewriter, all_of, apply, const, inside, walk, w
 from jitort.ir.guards import pin, require, require_equal
 from jitort.ir.sizes import Shape, Size, Var
 from jitort.lower.contraction import contract
+from jitort.lower.contraction.narrow.steps import as_integer_sum
 from jitort.lower.contraction.product import Sum, Tiled, stored, tensor_of
-from jitort.lower.contraction.steps import as_integer_sum
 from jitort.lower.contraction.winograd import as_winograd
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import (
@@ -56,7 +56,7 @@ def conv(
     window = Window.over(x.shape[2:], _kernel(w, kernel_shape), **geometry)
     if group > 1:
         return _biased(_in_groups(site, x, w, window, group), b)
-    y = as_winograd(x, w, window, site.target)
+    y = as_winograd(x, w, window, site.target, site.precision)
     y = _tap_by_tap(site, x, w, window) if y is None else y
     return _biased(_correlate(site, window.pad(x), w, window, 1) if y is None else y, b)
 
@@ -166,6 +166,7 @@ def _correlate(site: Site, x: Tensor, w: Tensor, window: Window, groups: int) ->
         (*window.kernel, channels),
         lambda i, k: x[i[0], i[-2] * channels + k[-1], *window.source(i[1:-2], k[:-1])],
         lambda i, k: w[i[-2] * filters + i[-1], k[-1], *k[:-1]],
+        precision=site.precision,
     )
     return grouped.reshape(batch, *window.outputs, w.shape[0]).move_axis(-1, 1)
 
@@ -245,7 +246,14 @@ def conv_transpose(
             y = reduction("add", shape, depth, lambda i, k: pixel(i, k) * across[k[-1], *k[:-1], i[-1], i[-2]])
             y.innermost = -2
             return y
-        return contract(site.target, shape, depth, pixel, lambda i, k: by_column[i[-2], k[-1], *k[:-1], i[-1]])
+        return contract(
+            site.target,
+            shape,
+            depth,
+            pixel,
+            lambda i, k: by_column[i[-2], k[-1], *k[:-1], i[-1]],
+            precision=site.precision,
+        )
 
     along_axes = [_phase_runs(count, step, gap) for count, step, gap in zip(kernel, steps, spacing)]
     products = {runs: product(runs) for runs in itertools.product(*along_axes)}

@@ -7,7 +7,7 @@ from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Expr, as_index, checked, where
 from jitort.ir.guards import pin, require, require_equal
 from jitort.ir.sizes import Shape, Size, least
-from jitort.lower.contraction.tables import looked_up
+from jitort.lower.contraction.narrow.tables import looked_up
 from jitort.lower.ops.operands import scalar
 from jitort.lower.registry import Site, lowering
 from jitort.lower.tensor import Tensor, compute, compute_parts, valid_shape

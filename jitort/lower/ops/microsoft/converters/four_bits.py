@@ -16,8 +16,8 @@ from jitort.ir.guards import require, require_equal
 from jitort.ir.sizes import Size, Var, variable
 from jitort.ir.target import Target
 from jitort.lower.contraction import matmul
-from jitort.lower.contraction.blocks import BlockWeights, block_product
-from jitort.lower.contraction.halves import WideningProduct
+from jitort.lower.contraction.narrow.blocks import BlockWeights, block_product
+from jitort.lower.contraction.narrow.halves import WideningProduct
 from jitort.lower.contraction.product import Sum, in_panels, loadable
 from jitort.lower.ops.operands import require_shape
 from jitort.lower.registry import Site, lowering

@@ -11,8 +11,8 @@ from jitort.ir.errors import InvalidArgument
 from jitort.ir.expr import Expr, as_index, clamp, const, minimum, where
 from jitort.ir.guards import equal, pin, require
 from jitort.ir.sizes import Shape, Size, ceil_div, product
-from jitort.lower.contraction.blocks import BlockWeights, block_product
 from jitort.lower.contraction.grouped import float_product, group_rows, grouped_product
+from jitort.lower.contraction.narrow.blocks import BlockWeights, block_product
 from jitort.lower.ops.math.activations import gelu, relu, sigmoid, swish
 from jitort.lower.ops.microsoft.block_quantized import INT8_ACCURACY, check_format, packed_field, unpacked_codes
 from jitort.lower.ops.nn.softmax import softmax
@@ -127,7 +127,7 @@ def quantized_mixture_of_experts(
             total = weights.sum(1, keepdims=True)
             weights = where(total.eq(0), 0, weights / total)
     weights = where(weights > _LEAST_WEIGHT, weights, 0)
-    rounds = site.round_activations and accuracy_level == INT8_ACCURACY and block_size > 0
+    rounds = site.precision == "int8" or (site.round_activations and accuracy_level == INT8_ACCURACY and block_size > 0)
 
     def layer(name: str, codes: Tensor, scales: Tensor | None, zeros: Tensor | None, bits: int) -> Multiply:
         def multiply(a: Tensor, columns: int) -> Tensor:

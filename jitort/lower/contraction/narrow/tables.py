@@ -5,8 +5,8 @@ from __future__ import annotations
 from jitort.ir import sizes
 from jitort.ir.expr import Expr, Rewriter
 from jitort.ir.sizes import Shape
-from jitort.lower.contraction.halves import half_bits
-from jitort.lower.contraction.steps import steps_of
+from jitort.lower.contraction.narrow.halves import half_bits
+from jitort.lower.contraction.narrow.steps import steps_of
 from jitort.lower.tensor import Tensor, narrow_types
 
 _SMALL = 1 << 16  # elements

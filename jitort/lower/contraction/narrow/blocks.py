@@ -1,31 +1,31 @@
 """Products with weights of four or eight bits, which stay packed in memory, and a scale for each block of them.
 
-The depth is cut into runs that share a scale, and a run into 32-bit words. A word of 4-bit codes has its first four
-in the low halves of its bytes and the others in the high halves, so one mask gives four neighbours as bytes.
+The depth is cut into runs that share a scale, and a run into 32-bit words. For float arithmetic, a word of 4-bit codes
+has its first four in the low halves of its bytes, and the others in the high halves.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from jitort.ir import fused, sizes
-from jitort.ir.dtypes import FLOAT32, INT8, INT32, UINT8
-from jitort.ir.expr import Expr, Rewriter, as_expr, const, fma, rint, walk, when, where
-from jitort.ir.loops import Register, loaded_as
+from jitort.ir.dtypes import FLOAT32, INT32, UINT8
+from jitort.ir.expr import Expr, Rewriter, as_expr, const, walk, when
 from jitort.ir.record import record
-from jitort.ir.sizes import Compound, Shape, Var, ceil_div
+from jitort.ir.runs import Runs
+from jitort.ir.sizes import Compound, Var, ceil_div
 from jitort.ir.target import Target
-from jitort.lower.contraction.halves import WideningProduct
-from jitort.lower.contraction.product import Sum, Tiled, in_panels, loadable, stored, tensor_of
-from jitort.lower.contraction.steps import steps_of
+from jitort.lower.contraction.narrow.halves import WideningProduct
+from jitort.lower.contraction.narrow.precision import as_narrowed_product
+from jitort.lower.contraction.narrow.rounding import ByteProduct, rounded_left
+from jitort.lower.contraction.narrow.steps import steps_of
+from jitort.lower.contraction.product import Sum, in_panels, loadable, tensor_of
 from jitort.lower.tensor import Constant, Tensor, compute, folding, variables
 
 _LONGEST_RUN, _SHORTEST_RUN = 32, 16
-_LOW_HALVES = 0x0F0F0F0F
 
 
 @record
@@ -42,11 +42,12 @@ class BlockWeights:
 def block_product(target: Target, a: Tensor, weights: BlockWeights, round_activations: bool = False) -> Tensor:
     """`a` times the weights, summed along its last axis. `round_activations` allows `a` to be rounded to int8."""
     rows, column = tuple(sizes.variable(extent) for extent in a.shape[:-1]), Var(weights.codes.shape[0])
+    if round_activations and weights.bits == 4 and target.multiplies_bytes:
+        k = Var(weights.codes.shape[1], "k")
+        return _byte_product(Sum((*rows, column), column, (k,), a[*rows, k], const(0, FLOAT32)), weights, target)
     packed = _Packed(weights, column, target.panel_width(column.extent, FLOAT32))
     k = Var(packed.run.extent * packed.run_length, "k")
     left = loadable(when(k < a.shape[-1], a[*rows, k], 0), (*variables(rows), k))
-    if round_activations and weights.bits == 4 and target.multiplies_bytes:
-        return ByteProduct(rows, column, left, k, packed)
     place = Var(32 // weights.bits, "k")
     shift = place % 4 * 8 + place // 4 * 4
     code = packed.words.value >> as_expr(shift, INT32) & (1 << weights.bits) - 1
@@ -56,7 +57,7 @@ def block_product(target: Target, a: Tensor, weights: BlockWeights, round_activa
     return WideningProduct(Sum((*rows, column), column, depth, left, right), replace(packed.words, value=right))
 
 
-def as_block_product(total: Sum, target: Target) -> Tensor | None:
+def as_block_product(total: Sum, target: Target, round_activations: bool) -> Tensor | None:
     """Finds constant weights that are dequantised by block or by column."""
     (k, *more), column, steps = total.depth, total.column, steps_of(total.right)
     if more or total.batch or steps is None or steps.scale is None or not isinstance(k.extent, int):
@@ -77,7 +78,9 @@ def as_block_product(total: Sum, target: Target) -> Tensor | None:
     weights = BlockWeights(*unsigned, table(steps.scale, block), 4 if codes.high - codes.low < 16 else 8, block)
     if not all(tensor.is_constant for tensor in (*unsigned, weights.scales)):
         return None
-    product = block_product(target, tensor_of(total.left, (*total.rows, k)), weights)
+    if round_activations and weights.bits == 8 and (product := as_narrowed_product(total, target, "int8")) is not None:
+        return product
+    product = block_product(target, tensor_of(total.left, (*total.rows, k)), weights, round_activations)
     return tensor_of(product[*total.rows, column], total.axes)
 
 
@@ -129,34 +132,28 @@ def _words(codes: Tensor, count: int, bits: int) -> Tensor:
     return Constant((columns, count), INT32, load, lambda: f"words {count} {bits} {folding.digest(codes)}")
 
 
-class ByteProduct(Tiled):
-    """Each run of activations is rounded to int8 with a scale of its own, and multiplied as bytes."""
+def _byte_product(total: Sum, weights: BlockWeights, target: Target) -> Tensor:
+    """For 4-bit codes. `total` lends all but its right operand."""
+    (columns, depth), zeros = map(sizes.fixed, weights.codes.shape), folding.fold(weights.zeros)
+    zero = float(zeros.flat[0])
+    is_shared = zero in range(16) and bool((zeros == zero).all())
+    runs = Runs(4, math.gcd(weights.block, _LONGEST_RUN) // 4, not is_shared)
+    count = -(-depth // runs.length)
 
-    def __init__(self, axes: Shape, column: Var, left: Expr, k: Var, packed: _Packed) -> None:
-        self.rows, self.dot = variables(axes), Register(INT32)
-        run, half, within = packed.run, Var(2, "k"), Var(packed.run_length, "k")
-        runs = (*self.rows, run)
+    def load() -> np.ndarray:
+        codes = np.zeros((columns, count, 4, 2, runs.code_words), np.uint8)  # by byte, half of that, and word
+        codes.reshape(columns, -1)[:, :depth] = folding.fold(weights.codes)
+        records = np.empty((columns, count, runs.right_words), np.int32)
+        by_word = records.view(np.uint8).reshape(columns, count, -1, 4)[:, :, : runs.code_words]
+        by_word[...] = (codes[:, :, :, 0] | codes[:, :, :, 1] << 4).swapaxes(2, 3)
+        tables = [folding.fold(weights.scales), *[-folding.fold(weights.zeros).astype(np.float32)] * runs.has_zeros]
+        for n, table in enumerate(tables, runs.code_words):
+            records.view(np.float32)[..., n] = table.repeat(weights.block // runs.length, 1)[:, :count]
+        return records.transpose(1, 2, 0)
 
-        def reduced(combiner: str, value: Expr) -> Expr:
-            return tensor_of(value, runs, (within,), combiner)[runs]
+    def digest() -> str:
+        tables = weights.codes, weights.zeros, weights.scales
+        return f"runs {weights.block} {' '.join(map(folding.digest, tables))}"
 
-        value = Rewriter({k: run * within.extent + within})(left)
-        step = stored(reduced("max", abs(value)) / INT8.highest, runs)
-        codes = stored(rint(value * where(step > 0, 1 / step, 0)).cast(INT8), (*runs, within))
-
-        # The zero point leaves the inner loop: the sum of a * (w - zero) is that of a * w, less zero times that of a.
-        total = reduced("add", codes.cast(INT32)).cast(FLOAT32) * -step
-        is_shared = packed.zero.op == "const"
-        correction = stored(total * packed.zero, runs) if is_shared else stored(total, runs) * packed.zero
-        self.term, self.scale = fma(self.dot.value.cast(FLOAT32), step, correction), packed.scale
-
-        self.depth = run, packed.word, half
-        self.left = Rewriter({within: packed.word * 8 + half * 4})(codes)
-        self.right = replace(packed.words, value=packed.words.value >> as_expr(half * 4, INT32) & _LOW_HALVES)
-        bound = (*self.depth, self.right.panel, self.right.offset)
-        super().__init__((*axes, column), column, bound, (self.left, self.right.value, self.scale, self.term))
-
-    def kernel(self, load: Callable[[Expr], Expr], epilogue: fused.Epilogue) -> fused.Fused:
-        right, left = replace(self.right, value=load(self.right.value)), loaded_as(INT32, load(self.left))
-        scaling = self.dot, load(self.term), load(self.scale)
-        return fused.ByteContraction((), self.rows, self.column, self.depth, right, left, epilogue, *scaling)
+    records = Constant((count, runs.right_words, columns), INT32, load, digest)
+    return ByteProduct(total, rounded_left(total, runs, int(zero) if is_shared else 0, target), records, runs, target)

@@ -1,0 +1,106 @@
+"""Float products in the precision int8: weights are quantised while they are packed, and activations in each run.
+
+Outliers are met in two ways. Both sides have a scale for each short run, so an outlier coarsens only its neighbours.
+And each input channel is first multiplied by the mean size of its weights, which are divided by it. So a channel gets
+its share of a run's range by what it adds to the result, however large the model makes its activations.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+
+from jitort.ir import sizes
+from jitort.ir.dtypes import FLOAT32, INT8, INT32
+from jitort.ir.runs import Runs
+from jitort.ir.target import Target
+from jitort.lower.contraction.narrow.rounding import MOST_HALF_SCALE, RIGHT_LENGTH, ByteProduct, can_round, rounded_left
+from jitort.lower.contraction.product import Sum, tensor_of
+from jitort.lower.tensor import Constant, Tensor, folding
+
+_PART = 1 << 17  # weights that are worked on at a time, within L2
+_TINY = np.float32(2.0**-100)
+
+
+def as_int8_product(total: Sum, weights: Tensor, target: Target) -> Tensor | None:
+    """`weights` is the right operand, by its depth and then its column."""
+    *_, channels, columns = shape = tuple(map(sizes.fixed, weights.shape))
+    runs = Runs(8, 16 if target.dots_bytes and channels % 64 == 0 else 8)
+    count = -(-channels // runs.length)
+    if not (target.multiplies_bytes and can_round(total)) or 3 * count * runs.length > 4 * channels:
+        return None
+    offset = 0 if "neon" in target.features else 128  # Elsewhere one side must be unsigned.
+    halves = runs.scales_halves(target)
+
+    def matrices() -> np.ndarray:
+        return folding.fold(weights).reshape(-1, channels, columns)
+
+    @cache
+    def scales() -> tuple[np.ndarray, np.ndarray]:
+        return _scales(matrices())
+
+    def records() -> np.ndarray:
+        return _records(matrices(), *scales(), runs, offset, halves).reshape(*shape[:-2], count, -1, columns)
+
+    def named(part: str) -> str:
+        return f"int8 {part} {folding.digest(weights)}"
+
+    factors = Constant((channels,), FLOAT32, lambda: scales()[0], lambda: named("factors"))
+    largest = Constant((columns,), FLOAT32, lambda: scales()[1], lambda: named("largest"))
+    packed_shape = *shape[:-2], count, runs.right_words, columns
+    packed = Constant(packed_shape, INT32, records, lambda: named(f"{runs.words} {offset} {halves}"))
+    product = ByteProduct(total, rounded_left(total, runs, offset, target, factors), packed, runs, target)
+    return tensor_of(product[total.axes] * largest[total.column], total.axes)
+
+
+def _parts(weights: np.ndarray) -> list[slice]:
+    step = max(_PART // (weights.shape[0] * weights.shape[1]), 32)
+    return [slice(start, start + step) for start in range(0, weights.shape[2], step)]
+
+
+@np.errstate(all="ignore")
+def _scales(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each channel's factor, and each column's largest step. A weight that is not finite spoils only its column."""
+    totals = np.zeros(weights.shape[1])
+    for part in _parts(weights):
+        magnitudes = np.abs(weights[..., part], order="C")
+        if not np.isfinite(magnitudes.max()):
+            magnitudes = np.nan_to_num(magnitudes, nan=0, posinf=0)
+        totals += magnitudes.sum((0, 2), np.float64)
+    factors = (totals / (totals.max() or 1)).astype(np.float32)
+    largest = [np.abs(_balanced(weights[..., part], factors)).max((0, 1)) for part in _parts(weights)]
+    return factors, np.concatenate(largest) * np.float32(4.01 / RIGHT_LENGTH)  # Half a run has 16 weights.
+
+
+def _balanced(weights: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    return np.divide(weights, np.where(factors > 0, factors, 1)[:, None], order="C")
+
+
+@np.errstate(all="ignore")
+def _records(
+    weights: np.ndarray, factors: np.ndarray, largest: np.ndarray, runs: Runs, offset: int, halves: bool
+) -> np.ndarray:
+    taps, channels, columns = weights.shape
+    records = np.empty((taps * -(-channels // runs.length), runs.right_words, columns), np.int32)
+    for part in _parts(weights):
+        values = _balanced(weights[..., part], factors)
+        values /= np.where(largest[part] > 0, largest[part], 1)
+        if spare := -channels % runs.length:
+            values = np.pad(values, [(0, 0), (0, spare), (0, 0)])
+        values = values.reshape(len(records), 1 + halves, -1, values.shape[-1])
+        steps = np.maximum(np.abs(values).max(2) / np.float32(INT8.highest), _TINY)
+        if halves:
+            squares = np.square(values[:, :, 0])
+            for n in range(1, values.shape[2]):  # In this order on every machine.
+                squares += np.square(values[:, :, n])
+            whole = np.ceil(np.maximum(steps, np.sqrt(squares) / np.float32(RIGHT_LENGTH)) * MOST_HALF_SCALE)
+            lower, upper = np.nan_to_num(whole).astype(np.int32).swapaxes(0, 1)
+            records[:, -1, part], steps = lower | upper << 16, whole / MOST_HALF_SCALE
+        else:
+            records[:, -1, part] = np.nan_to_num(steps[:, 0]).view(np.int32)
+        values /= steps[:, :, None]
+        values = np.rint(values, values) if np.isfinite(largest[part]).all() else np.nan_to_num(np.rint(values))
+        codes = (values.astype(np.int32) + offset & 0xFF).reshape(len(records), 4, runs.words, -1)
+        records[:, :-1, part] = codes[:, 0] | codes[:, 1] << 8 | codes[:, 2] << 16 | codes[:, 3] << 24
+    return records
