@@ -10,7 +10,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from jitort.aot.guesses import following_samples, other_branches
+from jitort.aot.guesses import COUNTS, following_samples, other_branches
 from jitort.ir.compiled.stage import Entry, Sample, Stage
 from jitort.ir.errors import Error, Fail, InvalidArgument, NeedsCopy
 from jitort.runtime.execution.driver import Driver
@@ -31,6 +31,7 @@ class Coverage:
         self._store, self._driver, self._supply = store, driver, supply
         self._stages: dict[tuple[Entry, bool], list[Stage]] = {}
         self._refused: dict[int, Error] = {}  # by the hash of an entry and its samples
+        self.counts: Sequence[int] = COUNTS  # its guesses at sizes that depend on data
         self.reachable: set[Entry] = set()
         self.hidden: set[Entry] = set()  # behind a host step or in a loop's body, where only a run can tell the shapes
 
@@ -74,7 +75,7 @@ class Coverage:
                     if (fixed, each) not in seen:
                         seen.add((fixed, each))
                         pending.append((entry, fixed, each, turns + 1))
-                following = following_samples(entry, samples, sizes)
+                following = following_samples(entry, samples, sizes, self.counts)
                 for each in following:
                     if stage.next and (stage.next, each) not in seen and guesses[stage.next] < _MOST_GUESSES:
                         seen.add((stage.next, each))

@@ -8,14 +8,17 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from jitort.ir import dtypes
-from jitort.ir.compiled.stage import MOST_KNOWN, Alias, Entry, Result, Sample, Stage
+from jitort.ir.compiled.stage import MOST_KNOWN, Alias, Entry, Result, Sample, Source, Stage
 from jitort.runtime.execution.probing import Sizes
 from jitort.runtime.session.request import with_aliases
 
-_COUNTS = 37, 0, 1, 2, 300  # A count that depends on data may need other code where it is small or large.
+COUNTS = 37, 0, 1, 2, 300  # A count that depends on data may need other code where it is small or large.
+_INTEGERS = 2, 1, 0, -1, 37, 3, -2
 
 
-def following_samples(entry: Entry, samples: Sequence[Sample], sizes: Sizes) -> list[tuple[Sample, ...]]:
+def following_samples(
+    entry: Entry, samples: Sequence[Sample], sizes: Sizes, counts: Sequence[int]
+) -> list[tuple[Sample, ...]]:
     """Some arguments for the next stage. There are none if it takes what a host step or a loop step gives."""
     stage, given = sizes.stage, dict(zip(entry.arguments, samples))
     results = {result.name: result for result in stage.results}
@@ -23,7 +26,7 @@ def following_samples(entry: Entry, samples: Sequence[Sample], sizes: Sizes) -> 
         return []
     names = stage.next.arguments
     guesses = [
-        tuple(given[name] if name in given else _guess(results[name], sizes, n) for name in names) for n in _COUNTS
+        tuple(given[name] if name in given else _guess(results[name], sizes, n) for name in names) for n in counts
     ]
     return list(dict.fromkeys(guesses))
 
@@ -55,18 +58,33 @@ def in_place_forms(
 def other_branches(entry: Entry, samples: tuple[Sample, ...], stage: Stage) -> Iterator[tuple[Sample, ...]]:
     """The samples with one element changed: a bool that the stage looks at, or an integer that decides an If."""
     for source, value in stage.other_ways:
-        sample = samples[position := entry.arguments.index(source.value)]
-        dtype = dtypes.BY_NAME[sample.dtype]
-        if not dtype.is_float and sample.dtype != "bool" and dtype.lowest <= value <= dtype.highest:
-            content = sample.data.ljust(math.prod(sample.shape) * dtype.itemsize, b"\0")
-            elements = np.frombuffer(content, dtype.numpy).copy()
-            elements[source.position] = value
-            yield (*samples[:position], sample._replace(data=elements.tobytes()), *samples[position + 1 :])
+        yield from _with_integer(entry, samples, source, value)
     for source, _ in stage.symbols.values():
         sample = samples[position := entry.arguments.index(source.value)]
         if source.element and sample.dtype == "bool" and math.prod(sample.shape) == 1:
             negated = sample._replace(data=b"\0" if any(sample.data) else b"\1")
             yield (*samples[:position], negated, *samples[position + 1 :])
+
+
+def other_integers(entry: Entry, samples: tuple[Sample, ...], stage: Stage) -> Iterator[tuple[Sample, ...]]:
+    """The samples with one integer changed, of those that the stage takes for sizes."""
+    for value in _INTEGERS:
+        for source, _ in stage.symbols.values():
+            if source.element:
+                yield from _with_integer(entry, samples, source, value)
+
+
+def _with_integer(
+    entry: Entry, samples: tuple[Sample, ...], source: Source, value: int
+) -> Iterator[tuple[Sample, ...]]:
+    """Nothing, unless that element can have the value."""
+    sample = samples[position := entry.arguments.index(source.value)]
+    dtype = dtypes.BY_NAME[sample.dtype]
+    if dtype.is_integer and dtype.lowest <= value <= dtype.highest:
+        content = sample.data.ljust(math.prod(sample.shape) * dtype.itemsize, b"\0")
+        elements = np.frombuffer(content, dtype.numpy).copy()
+        elements[source.position] = value
+        yield (*samples[:position], sample._replace(data=elements.tobytes()), *samples[position + 1 :])
 
 
 def _guess(result: Result, sizes: Sizes, count: int) -> Sample:
@@ -75,4 +93,4 @@ def _guess(result: Result, sizes: Sizes, count: int) -> Sample:
         return Sample(dtype.name, shape, np.array(sizes.shape(result.elements)).astype(dtype.numpy).tobytes())
     if not dtype.is_integer or dtype is not dtype.wide or not 0 < math.prod(shape) <= MOST_KNOWN:
         return Sample(dtype.name, shape)
-    return Sample(dtype.name, shape, np.full(shape, count, dtype.numpy).tobytes())
+    return Sample(dtype.name, shape, np.full(shape, min(count, dtype.highest), dtype.numpy).tobytes())

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from itertools import chain, combinations, count, islice, product
+from itertools import chain, islice, product
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -33,7 +33,6 @@ Asked: TypeAlias = range | list[int]  # ascending
 _MOST_SWEPT = 4096  # sizes of one range; a longer one is tried at its start, and at even steps
 _MOST_BETWEEN = 256  # likewise, between listed sizes
 _MOST_CORNERS = 81
-_OPEN_SIZES = (*range(1, 18), *(2**power + step for power in (5, 6, 7, 8, 10, 12, 16) for step in (0, 1)))
 _MOST_READ = 4096  # elements; the compiler looks into no larger input
 
 
@@ -67,6 +66,7 @@ class Space:
         alike = [
             (common.get(a, a), common.get(b, b)) for pair in survey.alike_dimensions for a, b in (pair, pair[::-1])
         ]
+        self.alike = alike  # pairs of dimensions, in both orders
         self._leaders = {name: leader for name, leader in alike if name not in dims and leader in dims}
         self._listed: dict[str, Sequence[int]] = {}
         self._ranges: dict[str, Sequence[int]] = {}
@@ -123,27 +123,10 @@ class Space:
                     seen.add(key)
                     yield Probe(point, are_landmarks)
 
-    def open_sweeps(self) -> Iterator[tuple[str, list[Probe]]]:
-        """Sizes that nobody has asked for, each lot with the dimension that it varies, if that is one."""
-        usual = self._usual | {name: sizes[-1] for name, sizes in self._listed.items()}
-        if not usual:
-            return
-        # Sizes of 0 and 1, and sizes that are equal by chance, take special stages.
-        plain, ones = dict[str, int](), dict.fromkeys(usual, 1)
-        for name, size in usual.items():
-            plain[name] = next(each for each in count(max(size, 2)) if each not in plain.values())
-        corners = (dict(zip(usual, sizes)) for sizes in product(*[(size, 1) for size in plain.values()]))
-        pairs = (plain | {b: plain[a]} for a, b in combinations(usual, 2))
-        alike = (dict.fromkeys(usual, size) for size in (2, *usual.values()))
-        for points in corners, pairs, alike:
-            yield "", self._completed(islice(points, _MOST_CORNERS), True)
-        for name in usual:
-            for base in usual, plain, ones:
-                yield name, self._completed((base | {name: size} for size in _OPEN_SIZES), False)
-        for name in usual:
-            yield name, self._completed((base | {name: 0} for base in (usual, plain)), True)
+    def usual_point(self) -> Point:
+        return self._usual | {name: sizes[-1] for name, sizes in self._listed.items()}
 
-    def _completed(self, points: Iterable[Point], are_landmarks: bool) -> list[Probe]:
+    def probes_at(self, points: Iterable[Point], are_landmarks: bool) -> list[Probe]:
         whole = chain.from_iterable(map(self._with_totals, self._with_followers(points)))
         return [Probe(dict(point), are_landmarks) for point in dict.fromkeys(tuple(each.items()) for each in whole)]
 
@@ -183,8 +166,8 @@ class Space:
         shape = shape_of(info, point)
         if sample is not None and (sample.shape == tuple(shape) or not open_dimensions([info])):
             return sample
-        elements = math.prod(shape)
-        if elements == 0 or (hollow and elements > _MOST_READ):
+        count = math.prod(shape)
+        if count == 0 or (hollow and count > _MOST_READ):
             dtype = dtypes.BY_NAME[element]
             return np.broadcast_to(np.array("" if dtype is dtypes.STRING else 0, dtype.numpy), shape)
         if sample is None or sample.size == 0:

@@ -127,9 +127,7 @@ class Warmer:
         """Covers the stages that runs reach, and what lies beside and beyond those."""
         if not points:
             return
-        session, loader = Session(self._options), self.loader
-        session._start(loader.signature, self._compile_for_run, self.store, loader.driver(ARCHITECTURE))
-        session._program.on_provided = lambda *reached: self.reached.setdefault(reached)
+        session = self._new_session()
         for point in self._shown(points, "later stages", "run"):
             self._point = point
             try:
@@ -155,6 +153,12 @@ class Warmer:
         self.store.keep_stage(entry, stage, specialised=fixed != entry)
         self.compilations += 1
         return stage
+
+    def _new_session(self) -> Session:
+        session, loader = Session(self._options), self.loader
+        session._start(loader.signature, self._compile_for_run, self.store, loader.driver(ARCHITECTURE))
+        session._program.on_provided = lambda *reached: self.reached.setdefault(reached)
+        return session
 
     def _compile_for_run(self, entry: Entry, samples: Mapping[str, Sample], _: Store) -> Stage:
         if not (found := self.coverage.serving(entry, entry, tuple(samples.values()))):

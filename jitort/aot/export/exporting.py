@@ -8,11 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from jitort.aot.export.header import check_name, header_text
 from jitort.aot.export.library import link_library
-from jitort.aot.export.programs import compile_program
+from jitort.aot.export.programs import KeepingStore, compile_program
 from jitort.aot.export.publishing import published
 from jitort.aot.export.weights import Weights
 from jitort.aot.warmer import job_for, quiet
@@ -56,10 +54,10 @@ def export(
     source, job = job_for(model_source(model), dims, inputs, outputs, None, progress)
     options = quiet(sess_options)
     options._config |= {CACHE_SIZE: "0", CACHE_ONLY: "0"}
-    targets, packed = _targets(cpu, options), dict[str, np.ndarray]()
+    targets, store = _targets(cpu, options), KeepingStore()
     files = ExportedFiles(*(Path(output_dir, each) for each in (f"lib{name}.so", f"{name}.h", f"{name}.weights")))
     with published(Path(output_dir), [path.name for path in reversed(files)]) as folder:
-        programs = [compile_program(source, options, target, job, packed) for target in targets]
+        programs = [compile_program(source, options, target, job, store) for target in targets]
         weights = Weights(folder / files.weights.name, {k: w for each in programs for k, w in each.weights.items()})
         library = compiling(lambda: link_library(name, programs, weights, pool_for(options)))
         (folder / files.library.name).write_bytes(library)
