@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 from support import agrees, assert_same, i64, model, model_for, rand, run, session
+from systems import on_linux
 
 import jitort
 
@@ -191,13 +192,18 @@ def test_greedy():
     same_tokens(search("GreedySearch", feeds, decoder=gpt(), no_repeat_ngram_size=3), feeds, *OTHER_PROMPTS)
 
 
+as_on_linux = on_linux("onnxruntime draws other random numbers on this system")
+
+
 @pytest.mark.parametrize("custom", [0, 1])
+@as_on_linux
 def test_sampling(custom):
     feeds = {"input_ids": prompts(0), "max_length": i32(12), "seed": i32(5)}
     settings = {"top_p": 0.7, "temperature": 1.5, "min_tokens_to_keep": 2, "custom": custom}
     same_tokens(search("Sampling", feeds, decoder=gpt(), **settings), feeds, *OTHER_PROMPTS, {"seed": i32(0)})
 
 
+@as_on_linux
 def test_a_huge_presence_penalty_is_a_mask():
     feeds, allowed = {"input_ids": prompts(0), "max_length": i32(12)}, np.arange(WORDS, dtype=np.int32) % 2
     masked, penalized = feeds | {"vocab_mask": allowed}, feeds | {"presence_mask": np.tile(1 - allowed, (3, 1))}

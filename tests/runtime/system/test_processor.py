@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from llvmlite import binding
@@ -92,8 +93,21 @@ def test_an_unusable_cpu_is_an_error(monkeypatch, name, cause):
     ],
 )
 def test_default_threads(monkeypatch, tmp_path, files, threads):
+    monkeypatch.setattr(processor, "SYSTEM", "linux")
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)), raising=False)
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert processor.default_threads(tmp_path) == threads
+
+
+@pytest.mark.parametrize(("cores", "allowed", "threads"), [(4, 8, 4), (4, 2, 2), (None, 8, 8), (4, 0, 4)])
+def test_default_threads_on_windows(monkeypatch, cores, allowed, threads):
+    """The affinity is empty where the process spans several groups of processors."""
+    psutil = SimpleNamespace(
+        cpu_count=lambda logical=True: 8 if logical else cores,
+        Process=lambda: SimpleNamespace(cpu_affinity=lambda: [*range(allowed)]),
+    )
+    monkeypatch.setattr(processor, "SYSTEM", "win32")
+    monkeypatch.setitem(sys.modules, "psutil", psutil)
+    assert processor.default_threads() == threads
