@@ -1,4 +1,4 @@
-"""Compiles the driver for each platform and the routines for each target when the package is built."""
+"""Compiles the driver and the C API for each platform, and the routines for each target when the package is built."""
 
 import shutil
 import sys
@@ -19,6 +19,7 @@ PLATFORMS = (
 class Prebuild(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         sys.path.insert(0, self.root)
+        from jitort.capi.native.build import build_core
         from jitort.codegen.driver.build import build_driver
         from jitort.codegen.kernels import build_routines
         from jitort.ir.target import TARGETS
@@ -29,6 +30,8 @@ class Prebuild(BuildHookInterface):
         Path(FOLDER).mkdir()
         for architecture, system, in_triples in PLATFORMS:
             Path(path_of(f"driver-{architecture}-{system}")).write_bytes(encode(build_driver(architecture, in_triples)))
+            if system == "linux":
+                Path(path_of(f"capi-{architecture}-{system}")).write_bytes(encode(build_core(architecture, in_triples)))
         for name, target in TARGETS.items():
             Path(path_of(f"routines-{name}")).write_bytes(encode(build_routines(target)))
         build_data["artifacts"].append("/jitort/prebuilt")

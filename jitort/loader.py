@@ -70,7 +70,7 @@ class Loader:
         self._container = container
         self._compiler: Compiler | None = None
         self._folder, self._may_compile = folder or cache_folder(config), may_compile(config)
-        self._log, self._has_warned = Log(options.logid, options.log_severity_level), False
+        self._log, self._has_warned = options._log(), False
         self._options_hash = self._locations = ""
         shared, stores_any = None if container is None else container._packed, stores_any_weights(config)
         self.store: MemoryStore

@@ -34,6 +34,8 @@ ALLOWED = {
     "runtime.cache": "runtime.execution runtime.system runtime.memory runtime.version ir",
     "loader": "compiler codegen.llvm.backend runtime ir",
     "api": "loader runtime graph.file ir",
+    "capi": "api loader aot.shared_library tools.single_operator codegen runtime ir",
+    "capi.native": "capi.layout capi.table codegen ir",
     "aot": "loader tools.feeds tools.models codegen graph.model runtime ir",
 }
 

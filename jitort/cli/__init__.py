@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from jitort.cli import bench, cache, check, execute, explain, export, run, warmup
+from jitort.cli import bench, cache, check, execute, explain, export, library, run, warmup
 from jitort.cli.printing import print_note
 from jitort.ir.errors import Error
 from jitort.runtime.system.files import is_unread
@@ -30,6 +30,7 @@ COMMANDS = {
     "warmup": warmup,
     "cache": cache,
     "export": export,
+    "library": library,
 }
 
 

@@ -48,14 +48,19 @@ def type_text(proto: TypeProto) -> str:
 
 
 def value_info(name: str, proto: TypeProto) -> ValueInfo:
-    if proto.HasField("sparse_tensor_type"):
-        sizes = tuple(map(_dimension, proto.sparse_tensor_type.shape.dim))
-        return ValueInfo(name, type_text(proto), sizes, ("",) * len(sizes), is_sparse=True)
-    tensor = proto.tensor_type
-    if not tensor.HasField("shape"):
-        return ValueInfo(name, type_text(proto))
-    shape = tuple(_dimension(dimension) for dimension in tensor.shape.dim)
-    return ValueInfo(name, type_text(proto), shape, tuple(text(dimension.denotation) for dimension in tensor.shape.dim))
+    info = ValueInfo(name, type_text(proto), denotation=text(proto.denotation))
+    match kind := proto.WhichOneof("value"):
+        case "sparse_tensor_type":
+            sizes = tuple(map(_dimension, proto.sparse_tensor_type.shape.dim))
+            return info._replace(shape=sizes, denotations=("",) * len(sizes), is_sparse=True)
+        case "tensor_type" if proto.tensor_type.HasField("shape"):
+            dimensions = proto.tensor_type.shape.dim
+            denotations = tuple(text(dimension.denotation) for dimension in dimensions)
+            return info._replace(shape=tuple(map(_dimension, dimensions)), denotations=denotations)
+        case "sequence_type" | "optional_type":
+            inner = value_info(name, getattr(proto, kind).elem_type)
+            return info._replace(inner_shape=inner.inner_shape if inner.shape is None else inner.shape)
+    return info
 
 
 def _dimension(proto: TensorShapeProto.Dimension) -> Dimension:

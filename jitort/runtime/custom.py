@@ -1,12 +1,12 @@
-"""Operators that a user registers: Python functions on arrays, and scalar functions that numba compiles."""
+"""Operators that a user registers: Python functions on arrays, scalar ones that numba compiles, and native ones."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from jitort.ir.compiled.stage import HostStep
 from jitort.ir.dtypes import STRING, DType
 from jitort.ir.errors import Fail, InvalidArgument
 from jitort.ir.program import CustomDeclaration, ScalarSignature
+from jitort.runtime.logs import Log
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -69,15 +70,33 @@ class ScalarOperator:
         return ScalarFunction(self.declaration.operator, self.declaration.scalar, self.function)
 
 
-CustomOperator = ArrayOperator | ScalarOperator
+class HostOperator(Protocol):
+    def run(self, step: HostStep, inputs: list[Any]) -> list[Any]: ...
+
+
+@dataclass(repr=False, eq=False)
+class NativeOperator:
+    """One that came through the C API. `start` gives what runs it in one session."""
+
+    declaration: CustomDeclaration
+    definitions: tuple[int, ...]  # the address of an OrtCustomOp for each combination of types
+    start: Callable[[NativeOperator, Log, Mapping[str, str]], HostOperator]
+    library: str  # its path, if it came from one
+
+
+CustomOperator = ArrayOperator | ScalarOperator | NativeOperator
 
 
 class CustomOperators:
     """Those of one session."""
 
-    def __init__(self, operators: Iterable[CustomOperator]) -> None:
+    def __init__(self, operators: Iterable[CustomOperator], log: Log, config: Mapping[str, str]) -> None:
         self._operators = tuple(operators)
-        self.on_host = {each.declaration.operator: each for each in self._operators if isinstance(each, ArrayOperator)}
+        self.on_host: dict[str, HostOperator] = {
+            each.declaration.operator: each if isinstance(each, ArrayOperator) else each.start(each, log, config)
+            for each in self._operators
+            if not isinstance(each, ScalarOperator)
+        }
         addresses = [each.compiled.address if isinstance(each, ScalarOperator) else 0 for each in self._operators]
         self.addresses = np.array(addresses, np.int64)  # the value of the input FUNCTIONS
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jitort.ir.errors import Fail, InvalidArgument
+from jitort.ir.errors import InvalidArgument
 from jitort.runtime.custom import CustomOperator, ShapeRule, array_operator, scalar_operator
+from jitort.runtime.logs import Callback, Log
 from jitort.runtime.values.ort_value import OrtValue
 
 if TYPE_CHECKING:
@@ -82,6 +85,7 @@ class SessionOptions(_Checked):
     _providers: list[str] = field(default_factory=list, init=False, repr=False)
     _policy: int | Callable[..., Any] | None = field(default=None, init=False, repr=False)
     _is_load_cancelled: bool = field(default=False, init=False, repr=False)
+    _logger: Callback | None = field(default=None, init=False, repr=False)
 
     def __copy__(self) -> SessionOptions:
         """Later changes to either leave the other alone. Added initializers are not copied."""
@@ -89,6 +93,9 @@ class SessionOptions(_Checked):
         for option in fields(self):
             setattr(twin, option.name, copy(getattr(self, option.name)))
         return twin
+
+    def _log(self) -> Log:
+        return Log(self.logid, self.log_severity_level, callback=self._logger)
 
     def _freeze_initializers(self) -> None:
         """Take copies, so that the caller's later changes reach neither a compilation nor a pickle."""
@@ -174,8 +181,10 @@ class SessionOptions(_Checked):
         if self._operators.setdefault(custom.declaration.operator, custom) is not custom:
             raise InvalidArgument(f"The operator {custom.declaration.operator} is already registered")
 
-    def register_custom_ops_library(self, path: str) -> None:
-        raise Fail(f"jitort cannot load {path}, which is built for onnxruntime. Custom operators are written in Python")
+    def register_custom_ops_library(self, path: str | os.PathLike[str]) -> None:
+        """Load a native library of custom operators that was built for onnxruntime."""
+        # By name, since the C API that it calls back into is built on these options.
+        import_module("jitort.capi.bridge").register_library(self, os.fsdecode(path))
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         self._sizes_by_name[name] = _dimension(name, size)

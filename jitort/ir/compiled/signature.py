@@ -16,6 +16,8 @@ class ValueInfo(NamedTuple):
     denotations: tuple[str, ...] = ()  # of the dimensions
     elements: tuple[int | str, ...] | None = None  # of a small tensor of sizes, named like the dimensions
     is_sparse: bool = False  # for the caller; operators see it dense
+    denotation: str = ""  # of the whole type, such as IMAGE
+    inner_shape: tuple[Dimension, ...] | None = None  # of the tensors in a sequence or an optional
 
 
 class Signature(NamedTuple):

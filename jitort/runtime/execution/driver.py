@@ -25,8 +25,7 @@ class Driver:
     """Each function is called with the GIL held. Those that start or resume a run release it meanwhile."""
 
     def __init__(self, image: Image) -> None:
-        names = [name for _, name in image.imports if name.startswith("Py")]
-        self._image = LoadedImage(image, {name: _python_function(name) for name in names})
+        self._image = LoadedImage(image, python_functions(image))
         self.serve = self._image.address("serve")
         self.begin = self._function("begin", _WORD, _WORD, _WORD, _WORD, _WORD)
         self.drive = self._function("drive", _WORD, _WORD)
@@ -101,6 +100,11 @@ def load_driver(image: Image) -> Driver:
         ctypes.pythonapi.Py_IncRef(_OBJECT(driver := Driver(image)))  # It outlives even this module.
         _drivers.setdefault(image.content, driver)
     return _drivers[image.content]
+
+
+def python_functions(image: Image) -> dict[str, int]:
+    """The addresses of those that the image imports."""
+    return {name: _python_function(name) for _, name in image.imports if name.startswith("Py")}
 
 
 def _python_function(name: str) -> int:

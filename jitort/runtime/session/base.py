@@ -15,8 +15,9 @@ from jitort.runtime.custom import CustomOperators
 from jitort.runtime.execution.dispatch import CacheInfo, Compile, Program
 from jitort.runtime.execution.driver import load_driver
 from jitort.runtime.execution.executor import Executor
+from jitort.runtime.execution.pool import Pool
 from jitort.runtime.execution.store import MemoryStore
-from jitort.runtime.logs import Log
+from jitort.runtime.memory.allocators import Arenas
 from jitort.runtime.options import RunOptions, SessionOptions
 from jitort.runtime.session.background import Callback, run_later
 from jitort.runtime.session.binding import IOBinding
@@ -41,8 +42,8 @@ class Session:
         if not isinstance(options, SessionOptions | None):
             raise TypeError(f"sess_options must be jitort's SessionOptions, and is a {type(options)}")
         self._options = copy(options or SessionOptions())
-        self._custom = CustomOperators(self._options._operators.values())
-        self._log = Log(self._options.logid, self._options.log_severity_level)
+        self._log = self._options._log()
+        self._custom = CustomOperators(self._options._operators.values(), self._log, self._options._config)
         self._opened = time.perf_counter_ns()
 
     def _start(self, signature: Signature, compile: Compile, store: MemoryStore, driver: Image) -> None:
@@ -53,15 +54,17 @@ class Session:
             profile = Profile(options.profile_file_prefix, self._log, self._opened)
             profile.record("model_loading", 0)
             compile = profile.timed("compilation", compile)
-        began, pool = profile.now() if profile else 0, pool_for(options)
+        began, (pool, arenas) = profile.now() if profile else 0, self._resources()
         self._program = Program(compile, store, load_driver(driver), pool.threads, self._log)
-        arenas = arenas_for(options)
         self._executor = Executor(self._program, pool, arenas, profile, self._custom)
         self._runner, self._profile = Runner(self._signature, self._executor, self._log), profile
         self._profiling_start_ns = profile.start_time_ns if profile else 0
         if profile:
             profile.record("session_initialization", began)
         self._log.write(logging.INFO, f"Opened the graph {signature.metadata['graph_name']!r}; threads: {pool.threads}")
+
+    def _resources(self) -> tuple[Pool, Arenas]:
+        return pool_for(self._options), arenas_for(self._options)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None

@@ -22,6 +22,32 @@ class _Session(Protocol):
     _signature: Signature
 
 
+class OutputWriter:
+    """Has kernels write outputs into the caller's buffers, where that is safe. The caller copies the others."""
+
+    def __init__(self) -> None:
+        self._must_copy = False
+
+    def run(
+        self,
+        runner: Runner,
+        options: RunOptions | None,
+        inputs: dict[str, Any],
+        names: list[str],
+        buffers: dict[str, np.ndarray],
+    ) -> tuple[list[Any], tuple[Alias, ...]]:
+        """The results, and the inputs that the run was free to write over."""
+        twins = {} if self._must_copy else _twins(buffers, inputs)
+        apart = _apart(buffers, [value for name, value in inputs.items() if name not in twins])
+        aliases = tuple(Alias(input, output) for input, output in twins.items() if output in apart)
+        feed = inputs | {alias.input: apart.pop(alias.output) for alias in aliases}
+        try:
+            return runner.run(runner.executor.under(options, destinations=apart), names, feed, aliases), aliases
+        except NeedsCopy:
+            self._must_copy = True
+            return self.run(runner, options, inputs, names, buffers)
+
+
 class IOBinding:
     def __init__(self, session: _Session) -> None:
         signature = session._signature
@@ -29,7 +55,7 @@ class IOBinding:
         self._output_types = {value.name: value.type for value in signature.outputs}
         self._inputs: dict[str, Any] = {}
         self._outputs: dict[str, OrtValue | None] = {}  # None until a run has allocated it
-        self._must_copy = False
+        self._writer = OutputWriter()
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         """Later writes to the array are seen by later runs."""
@@ -111,7 +137,8 @@ class IOBinding:
         buffers = {name: value.value() for name, value in bound.items()}
         direct = {name: buffer for name, buffer in buffers.items() if not _holds_packed(bound[name])}
         try:
-            results = dict(zip(self._outputs, self._compute(runner, options, direct)))
+            computed, _ = self._writer.run(runner, options, self._inputs, list(self._outputs), direct)
+            results = dict(zip(self._outputs, computed))
         except (Error, ValueError) as error:
             raise RuntimeError(f"Error in execution: {error}") from error
         for name, buffer in buffers.items():
@@ -127,17 +154,6 @@ class IOBinding:
                 bound[name].update_inplace(result)
             elif result is not buffers[name]:
                 buffers[name][...] = result
-
-    def _compute(self, runner: Runner, options: RunOptions | None, buffers: dict[str, np.ndarray]) -> list[Any]:
-        twins = {} if self._must_copy else _twins(buffers, self._inputs)
-        apart = _apart(buffers, [value for name, value in self._inputs.items() if name not in twins])
-        aliases = tuple(Alias(input, output) for input, output in twins.items() if output in apart)
-        feed = self._inputs | {alias.input: apart.pop(alias.output) for alias in aliases}
-        try:
-            return runner.run(runner.executor.under(options, destinations=apart), list(self._outputs), feed, aliases)
-        except NeedsCopy:
-            self._must_copy = True
-            return self._compute(runner, options, buffers)
 
 
 class SessionIOBinding(IOBinding):

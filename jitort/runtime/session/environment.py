@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from copy import copy
+from typing import Any
 
 from jitort.ir.errors import InvalidArgument
 from jitort.runtime.execution.pool import Pool
@@ -82,15 +83,20 @@ def preload_dlls(*args: object, **kwargs: object) -> None:
 
 def pool_for(options: SessionOptions) -> Pool:
     if options.use_per_session_threads:
-        return Pool(
-            threads := _threads(options.intra_op_num_threads),
-            affinities=_affinities(options._config.get(_AFFINITIES, ""), threads),
-            spinning=not any(options._config.get(key) == value for key, value in _NO_SPINNING.items()),
-            denormal_as_zero=options._config.get("session.set_denormal_as_zero") == "1",
-        )
+        return new_pool(options)
     with _lock:
         _shared.pool = _shared.pool or Pool(default_threads())
         return _shared.pool
+
+
+def new_pool(options: SessionOptions, **others: Any) -> Pool:
+    return Pool(
+        threads := _threads(options.intra_op_num_threads),
+        affinities=_affinities(options._config.get(_AFFINITIES, ""), threads),
+        spinning=not any(options._config.get(key) == value for key, value in _NO_SPINNING.items()),
+        denormal_as_zero=options._config.get("session.set_denormal_as_zero") == "1",
+        **others,
+    )
 
 
 def arenas_for(options: SessionOptions) -> Arenas:

@@ -13,7 +13,7 @@ import xxhash
 from jitort.ir import dtypes
 from jitort.ir.errors import Fail
 from jitort.ir.model_files import DATA_FOLDER, MODEL, ModelFiles
-from jitort.runtime.custom import ArrayOperator, CustomOperator
+from jitort.runtime.custom import ArrayOperator, CustomOperator, NativeOperator
 from jitort.runtime.options import SessionOptions
 
 _FORMAT = 1
@@ -83,6 +83,10 @@ def _unpack_options(packed: dict[str, Any]) -> SessionOptions:
     options._files |= packed.get("files", {})
     options._initializers |= packed["initializers"]
     for each in packed["operators"]:
+        if each["kind"] == "native":
+            if each["operator"] not in options._operators:
+                options.register_custom_ops_library(each["library"])
+            continue
         domain, _, name = each["operator"].rpartition(".")
         outputs = [dtypes.BY_NAME[dtype].numpy for dtype in each["output_types"]]
         if each["kind"] == "array":
@@ -94,6 +98,8 @@ def _unpack_options(packed: dict[str, Any]) -> SessionOptions:
 
 
 def _pack_operator(custom: CustomOperator) -> dict[str, Any]:
+    if isinstance(custom, NativeOperator):
+        return {"operator": custom.declaration.operator, "kind": "native", "library": custom.library}
     common = {"operator": custom.declaration.operator, "function": custom.function}
     if isinstance(custom, ArrayOperator):
         return dict(common, kind="array", output_shapes=custom.output_shapes, output_types=list(custom.output_types))

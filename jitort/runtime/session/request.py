@@ -37,7 +37,7 @@ class Request:
         self._names, self._growing = self.entry.arguments, self.entry.strided | buffers
         self.invocation = self._invocation(self.entry)
         # If so, a feed that a stage accepts is like one that has been admitted before, and needs no second look.
-        self._is_plain = all(
+        self.is_plain = all(
             info.type.startswith("tensor") and info.type != "tensor(string)" for info in self.entry.available
         )
 
@@ -54,7 +54,7 @@ class Request:
 
     def run(self, executor: Executor, feed: Values) -> list[Any]:
         try:
-            if self._is_plain:
+            if self.is_plain:
                 outputs = executor.run(self.invocation, tuple([feed[name] for name in self._names]), False)
                 if outputs is not None:
                     return outputs

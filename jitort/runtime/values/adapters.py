@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +31,15 @@ class AdapterFormat:
 
     @staticmethod
     def read_adapter(file_path: str | os.PathLike[str]) -> AdapterFormat:
+        return AdapterFormat._read(Path(file_path).read_bytes, os.fspath(file_path))
+
+    @staticmethod
+    def _read(content: Callable[[], bytes], name: str) -> AdapterFormat:
         adapter = AdapterFormat()
         try:
-            adapter._parse(Path(file_path).read_bytes())
+            adapter._parse(content())
         except (OSError, ValueError, TypeError, IndexError, struct.error) as error:
-            raise RuntimeError(f"Cannot read the adapter {os.fspath(file_path)}: {error}") from None
+            raise RuntimeError(f"Cannot read the adapter {name}: {error}") from None
         return adapter
 
     def export_adapter(self, file_path: str | os.PathLike[str]) -> None:
@@ -96,8 +100,10 @@ class LoraAdapter:
         self._parameters: dict[str, np.ndarray] = {}
 
     def Load(self, file_path: str | os.PathLike[str]) -> None:
-        values = AdapterFormat.read_adapter(file_path).get_parameters()
-        self._parameters = {name: value.numpy() for name, value in values.items()}
+        self._take(AdapterFormat.read_adapter(file_path))
+
+    def _take(self, adapter: AdapterFormat) -> None:
+        self._parameters = {name: value.numpy() for name, value in adapter.get_parameters().items()}
 
 
 def _place(table: Table, field: int) -> int:

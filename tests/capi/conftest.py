@@ -1,0 +1,1 @@
+from c_client import ort, ours  # noqa: F401
