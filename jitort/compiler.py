@@ -28,6 +28,7 @@ from jitort.lower.passes.buffers import Contents, assign_buffers, owned_results
 from jitort.lower.passes.fusion import fuse
 from jitort.lower.passes.layout import choose_orders
 from jitort.lower.passes.sharing import share_kernels
+from jitort.lower.passes.splitting import split_reductions
 from jitort.lower.passes.swapping import swap_copies
 from jitort.lower.passes.tiling import tile_together
 from jitort.lower.stage import LoweredStage, lower_stage, supported
@@ -108,6 +109,7 @@ class Compiler:
         fusion = fuse(results, self.settings.fuse)
         orders = choose_orders(fusion, results)  # After fusion, which decides what is stored at all.
         flow, contents = assign_buffers(lowered, results, fusion, orders)
+        flow = split_reductions(flow)  # After layout, which decides which loops run through memory as one.
         flow = share_kernels(flow)
         flow = tile_together(flow, self.target) if self.settings.fuse else flow
         flow = swap_copies(flow)  # Last, as the passes above know only launches and loops.

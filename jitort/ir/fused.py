@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeAlias
 
-from jitort.ir.expr import Expr, Rewriter
+from jitort.ir import sizes
+from jitort.ir.expr import Expr, Rewriter, walk
+from jitort.ir.layouts.runs import Runs
 from jitort.ir.loops import Buffer, Kernel, Register, Store, statements
 from jitort.ir.record import record
-from jitort.ir.runs import Runs
-from jitort.ir.sizes import Size, Var
+from jitort.ir.sizes import Size, Var, greatest, least
+
+SPAN = 128  # keys, whose rows and values stay in L2 for all the heads that share them
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
 
@@ -113,7 +117,22 @@ class Attention:
     values: Expr
     score: Expr
     clears_nan: bool  # A row whose softmax is NaN gives zeros.
+    span: Var | None = None
+    spans: Expr | None = None  # the first element of what `SpanAttention` gave for that span, if queries may be few
     epilogue: Epilogue | None = None
+
+
+@record
+class SpanAttention(Attention):
+    """For few queries, attention to each `span` of keys by itself, and not yet divided by the weights' total.
+
+    The last two columns are the largest score and that total.
+    """
+
+
+def few_queries(count: Size, lanes: int) -> Size:
+    """The count if it would leave half of a vector empty, and else 0."""
+    return greatest(least(count, (lanes // 2 + 1 - count) * lanes), 0)
 
 
 @record
@@ -162,6 +181,22 @@ Fused: TypeAlias = InTurn | RowPasses | Contraction | Attention | Winograd | Ker
 
 def extents(variables: tuple[Var, ...]) -> tuple[Size, ...]:
     return tuple(var.extent for var in variables)
+
+
+def merge_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[Var, ...], dict[Var, Size]]:
+    """Join neighbouring loops that every index treats as one. Gives the new loops, and the old in terms of them."""
+    indices = {index for expr in walk(*exprs) for index in expr.indices}
+
+    def joinable(outer: Var, inner: Var) -> bool:
+        pairs = [(sizes.stride(index, outer), sizes.stride(index, inner)) for index in indices]
+        return all(small is not None and large == small * inner.extent for large, small in pairs)
+
+    runs: list[list[Var]] = []
+    for var in variables:
+        runs[-1].append(var) if runs and joinable(runs[-1][-1], var) else runs.append([var])
+    merged = [Var(sizes.product(var.extent for var in run), run[0].name) if run[1:] else run[0] for run in runs]
+    values = {var: new if var is run[-1] else 0 for run, new in zip(runs, merged) if run[1:] for var in run}
+    return tuple(merged), dict(values)
 
 
 def contents(record: Any) -> list[Any]:

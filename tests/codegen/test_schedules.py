@@ -145,15 +145,15 @@ def attention_model():
     return proto
 
 
-def test_attention_is_one_kernel_for_any_lengths(target):
+def test_attention_is_one_stage_for_any_lengths(target):
     opened = session(attention_model(), threads=2)
-    for queries, keys in (17, 200), (1, 130), (3, 2), (150, 97), (16, 96):
+    for queries, keys in (17, 200), (1, 130), (3, 2), (150, 97), (16, 96), (2, 300):
         feeds = attention_feeds(queries, keys)
         scores = np.float64(feeds["q"]) @ feeds["k"].swapaxes(2, 3) * np.float32(0.3) + feeds["mask"]
         weights = np.exp(scores - scores.max(3, keepdims=True))
         want = weights / weights.sum(3, keepdims=True) @ feeds["v"]
         assert_same(opened.run(None, feeds), [want.astype(np.float32)])
-    assert opened.cache_info()[:2] == (1, 1)
+    assert opened.cache_info()[:2] == (2, 1)
 
 
 def test_attention_clears_rows_that_are_all_masked():

@@ -15,17 +15,18 @@ from __future__ import annotations
 
 from jitort.codegen.schedules import routines
 from jitort.codegen.schedules.routines import Later, Left, Panels
-from jitort.codegen.schedules.tasks import THREADS, Values, even_blocks, merge_loops, named, part
+from jitort.codegen.schedules.tasks import THREADS, WANTED_TASKS, Values, even_blocks, named, part
 from jitort.codegen.schedules.tiles import UNROLL, Tile, finish
 from jitort.ir import sizes
 from jitort.ir.dtypes import INT64
 from jitort.ir.expr import Expr, Rewriter, as_index, walk, where
-from jitort.ir.fused import Contraction, extents
+from jitort.ir.fused import Contraction, extents, merge_loops
 from jitort.ir.loops import Buffer, Builder, Kernel
 from jitort.ir.sizes import Shape, Size, Var, ceil_div, greatest, least
 from jitort.ir.target import Target
 
 _MOST_TILES = 48  # in a block of rows
+_LEAST_TILES = 4  # that share a block of weights, if there are other ways to make tasks
 _LEAST_COLUMNS = 64  # of a block
 
 
@@ -46,31 +47,37 @@ class Schedule:
         self.depth_blocks = greatest(ceil_div(self.depth[0].extent, self.depth_step), 1)
         self.piece = self.depth_step * self.inner * self.width  # elements of one panel in one block
 
-        is_streamed = ceil_div(c.right.panel.extent, block_panels) * self.depth_blocks != 1
-        may_be_alone = self.row_count == 1 or (is_streamed and len(c.rows) < 3 and not isinstance(self.row_count, int))
+        self.is_streamed = ceil_div(c.right.panel.extent, block_panels) * self.depth_blocks != 1
+        may_be_alone = self.row_count == 1 or (
+            self.is_streamed and len(c.rows) < 3 and not isinstance(self.row_count, int)
+        )
         self.streams = 1
         if self.right.op == "load" and may_be_alone:
             self.streams = even_blocks(c.right.panel.extent, self.most_streams(target))
         self.most_panels = max(block_panels, self.streams)
         self.panels = greatest(block_panels, self.streams * (2 - self.row_count))  # A single row reuses no panel.
-        self.column_blocks = ceil_div(c.right.panel.extent, self.panels)
+        self.share_among_threads()
 
-        # With several threads, there are some tasks for each, so that they finish together.
-        tiles, others = ceil_div(self.row_count, self.tile.rows), self.column_blocks * sizes.product(extents(c.batch))
-        wanted = greatest(ceil_div(tiles, _MOST_TILES), ceil_div(6 * THREADS - 5, others))
-        self.tiles = greatest(ceil_div(tiles, wanted), 1)
-        self.row_blocks = ceil_div(tiles, self.tiles)
-
-        kept_rows = self.tile.rows * (1 if self.depth_blocks == 1 else self.tiles)
+        kept_rows = self.tile.rows * (1 if self.depth_blocks == 1 else ceil_div(self.tiles, self.row_blocks))
         self.row_stride = self.most_panels * self.width
         self.sums = Buffer(c.epilogue.total.dtype, kept_rows * self.row_stride, scratch=True)
 
         # The routines find the left operand by tables. If tables cannot describe it, each tile's rows are copied.
-        *most_taps, self.most_count = self.depth_step, *extents(self.depth[1:])
+        *most_taps, self.most_count = [self.depth_step, *extents(self.depth[1:])]
         self.starts, self.offsets = (Buffer(INT64, n, scratch=True) for n in (self.tile.rows, sizes.product(most_taps)))
         self.along_depth, self.step = routines.along_depth(self.left, c.rows, self.depth)
         self.copy = Buffer(self.left.dtype, self.tile.rows * self.depth_step * self.inner, scratch=True)
         self.left_bytes = (self.copy if self.along_depth is None else self.left.subject).dtype.itemsize
+
+    def share_among_threads(self) -> None:
+        """Threads cut the rows of a block into parts. Where there are too few rows for that, blocks get narrower."""
+        items, all_panels = sizes.product(extents(self.c.batch)), self.c.right.panel.extent
+        self.tiles = ceil_div(self.row_count, self.tile.rows)
+        for_each = all_panels * items * ceil_div(self.tiles, _LEAST_TILES) // (3 * THREADS - 2)
+        self.panels = greatest(least(self.panels, for_each), 1)
+        self.column_blocks, self.row_blocks = ceil_div(all_panels, self.panels), ceil_div(self.tiles, _MOST_TILES)
+        parts = ceil_div(WANTED_TASKS, items * self.row_blocks * self.column_blocks)
+        self.parts = greatest(least(parts, self.tiles // self.row_blocks), 1)
 
     def new_tile(self, target: Target) -> Tile:
         return Tile(self.b, target, self.width, self.c.epilogue.total.dtype)
@@ -98,14 +105,16 @@ class Schedule:
 
     def kernel(self) -> Kernel:
         c, b, height = self.c, self.b, self.tile.rows
-        shape = (*extents(c.batch), self.row_blocks, self.column_blocks)
+        # A thread's tasks are neighbours, and the same in each run. In this order they have the fewest weights.
+        shape = (*extents(c.batch), self.row_blocks, self.column_blocks, self.parts)
         task = Var(sizes.product(shape), "task")
-        *batch, row_block, column_block = sizes.unflatten(task, shape)
+        *batch, row_block, column_block, own = sizes.unflatten(task, shape)
         self.batch: Values = dict(zip(c.batch, batch))
-        self.first_row = named(b, row_block * self.tiles) * height
+        share, shares = named(b, row_block * self.parts + own), named(b, self.row_blocks * self.parts)
+        first_tile, end = (named(b, (share + n) * self.tiles // shares) for n in (0, 1))
+        self.first_row, self.tile_count = first_tile * height, named(b, end - first_tile)
         self.first_panel = named(b, column_block * self.panels)
         self.panel_count = named(b, part(c.right.panel.extent, self.panels, column_block))
-        self.tile_count = named(b, least(ceil_div(self.row_count - self.first_row, height), self.tiles))
         for block in b.loop(self.depth_blocks, "block"):
             self.pass_over(block)
         volume = sizes.product(extents((*c.batch, c.column, *c.depth)))
@@ -195,7 +204,7 @@ class Schedule:
     def later(self, block: Size, tile: Size) -> Later | None:
         """The corresponding panels of the next block. All tiles of rows share their prefetching evenly."""
         packed = self.packed
-        if self.column_blocks * self.depth_blocks == 1 or packed is None or not isinstance(packed.subject.length, int):
+        if not self.is_streamed or packed is None or not isinstance(packed.subject.length, int):
             return None
         ahead = self.panels * self.depth[0].extent * self.inner * self.width
         if self.depth_blocks != 1:

@@ -15,12 +15,12 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 
 from jitort.codegen.schedules import windows
-from jitort.codegen.schedules.tasks import WORK_OF_AN_INSTRUCTION, Values, merge_loops, split_loops
+from jitort.codegen.schedules.tasks import WORK_OF_AN_INSTRUCTION, Values, split_loops
 from jitort.codegen.schedules.transposes import schedule_transposing
 from jitort.ir import sizes, strides
 from jitort.ir.dtypes import BOOL, FLOAT32
 from jitort.ir.expr import Expr, Rewriter, across, apply, const, cost, fma, identity, walk
-from jitort.ir.fused import Nest, RowPasses, extents
+from jitort.ir.fused import Nest, RowPasses, extents, merge_loops
 from jitort.ir.loops import Buffer, Builder, Kernel
 from jitort.ir.sizes import Compound, Size, Var
 from jitort.ir.target import Target

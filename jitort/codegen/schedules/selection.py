@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jitort.codegen.schedules.attention import schedule_attention
+from jitort.codegen.schedules.attention.decoding import schedule_spans
 from jitort.codegen.schedules.contraction import schedule_contraction
 from jitort.codegen.schedules.narrow_products import (
     schedule_bfloats,
@@ -28,6 +29,7 @@ from jitort.ir.fused import (
     PairContraction,
     QuadContraction,
     RowPasses,
+    SpanAttention,
     WideningContraction,
     Winograd,
     extents,
@@ -59,6 +61,7 @@ _SCHEDULES: dict[type, Callable[[Any, Target], Kernel]] = {
     BfloatContraction: schedule_bfloats,
     ByteContraction: schedule_bytes,
     Attention: schedule_attention,
+    SpanAttention: schedule_spans,
     Winograd: schedule_winograd,
     Kernel: lambda kernel, _: kernel,
 }

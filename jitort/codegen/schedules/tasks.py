@@ -1,4 +1,4 @@
-"""What all schedules share: blocks, vector steps, merging and splitting of loops, and the number of threads."""
+"""What all schedules share: blocks, vector steps, splitting of loops, and the number of threads."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from jitort.ir.loops import Builder
 from jitort.ir.sizes import Size, Symbol, Var, least
 
 THREADS = Symbol("threads", low=1)  # It may shape the tasks, but never the order of a sum.
+WANTED_TASKS = 6 * THREADS - 5  # With several threads, there are some tasks for each, so that they finish together.
 WORK_OF_AN_INSTRUCTION = 3  # for one element, in the time of a product's floating-point operations
 _SHORTEST_RUN = 8  # elements; a shorter run is not worth vectorising
 
@@ -35,22 +36,6 @@ def part(extent: Size, size: Size, block: Size) -> Size:
     return (
         size if extent == size or (isinstance(size, int) and extent % size == 0) else least(extent - block * size, size)
     )
-
-
-def merge_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[Var, ...], Values]:
-    """Join neighbouring loops that every index treats as one. Gives the new loops, and the old in terms of them."""
-    indices = {index for expr in walk(*exprs) for index in expr.indices}
-
-    def joinable(outer: Var, inner: Var) -> bool:
-        pairs = [(sizes.stride(index, outer), sizes.stride(index, inner)) for index in indices]
-        return all(small is not None and large == small * inner.extent for large, small in pairs)
-
-    runs: list[list[Var]] = []
-    for var in variables:
-        runs[-1].append(var) if runs and joinable(runs[-1][-1], var) else runs.append([var])
-    merged = [Var(sizes.product(var.extent for var in run), run[0].name) if run[1:] else run[0] for run in runs]
-    values = {var: new if var is run[-1] else 0 for run, new in zip(runs, merged) if run[1:] for var in run}
-    return tuple(merged), dict(values)
 
 
 def split_loops(variables: Sequence[Var], exprs: Sequence[Expr]) -> tuple[tuple[Var, ...], Values]:

@@ -9,8 +9,8 @@ from jitort.ir import sizes
 from jitort.ir.dtypes import INT32, DType
 from jitort.ir.expr import Expr, Rewriter, apply, const, fma, node, walk
 from jitort.ir.fused import Epilogue
+from jitort.ir.layouts.runs import Runs
 from jitort.ir.loops import Builder, Register
-from jitort.ir.runs import Runs
 from jitort.ir.sizes import Size
 from jitort.ir.target import Target
 

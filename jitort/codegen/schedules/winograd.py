@@ -64,6 +64,7 @@ class _Schedule:
         w, b, height = self.w, self.b, self.tile.rows
         tiles, column_blocks = sizes.product(self.grid), ceil_div(w.weights.panel.extent, self.panels)
         each = greatest(ceil_div(ceil_div(tiles, height), ceil_div(tiles, self.most)), 1) * height
+        each = least(each, greatest(tiles // ceil_div(THREADS, column_blocks), 1))  # Every thread gets a task.
         blocks = ceil_div(tiles, each)
         splits = least(greatest(ceil_div(4 * THREADS - 4, blocks), 1), THREADS)  # Each share repeats the first step.
         share = ceil_div(column_blocks, splits)

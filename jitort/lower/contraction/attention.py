@@ -9,19 +9,21 @@ from jitort.ir import fused, sizes
 from jitort.ir.dtypes import FLOAT32
 from jitort.ir.expr import Expr, Rewriter, walk
 from jitort.ir.loops import Register
-from jitort.ir.sizes import Data, Var
+from jitort.ir.sizes import Data, Shape, Var
 from jitort.ir.target import Target
 from jitort.lower.contraction.product import Product, Sum, Tiled, definition, loadable
 from jitort.lower.tensor import Computed, Tensor, variables
 
 _LONGEST_SCORE = 12  # elementwise steps from the product to the softmax
+_OPERANDS = "score", "spans", "queries", "keys", "values"
 
 
 class Attention(Tiled):
-    def __init__(self, total: Sum, form: fused.Attention) -> None:
+    def __init__(self, axes: Shape, form: fused.Attention) -> None:
         self.form = form
-        bound = (form.key, form.depth)
-        super().__init__(total.axes, total.column, bound, (form.score, form.queries, form.keys, form.values))
+        self.operands = {name: value for name in _OPERANDS if (value := getattr(form, name)) is not None}
+        bound = form.key, form.depth, form.span or 0
+        super().__init__(axes, form.column, variables(bound), self.operands.values())
 
     def contiguous_reads(self) -> Iterable[tuple[Expr, Var]]:
         form = self.form
@@ -30,11 +32,11 @@ class Attention(Tiled):
         return [(form.queries, form.depth), (form.keys, form.depth), (form.values, form.column), *by_query]
 
     def kernel(self, load: Callable[[Expr], Expr], epilogue: fused.Epilogue) -> fused.Fused:
-        operands = {name: load(getattr(self.form, name)) for name in ("queries", "keys", "values", "score")}
+        operands = {name: load(value) for name, value in self.operands.items()}
         return replace(self.form, epilogue=epilogue, **operands)  # type: ignore[arg-type]
 
 
-def as_attention(total: Sum, _: Target) -> Tensor | None:
+def as_attention(total: Sum, target: Target) -> Tensor | None:
     key, *more = total.depth
     if more or total.left.dtype is not FLOAT32 or not isinstance(total.column.extent, int):
         return None
@@ -54,9 +56,24 @@ def as_attention(total: Sum, _: Target) -> Tensor | None:
     batch = tuple(var for var in variables(total.axes) if var is not total.column and var not in rows)
     order = (*batch, *rows, key, *inner.depth, total.column)
     operands = loadable(queries, order), loadable(keys, order), loadable(total.right, order)
-    return Attention(
-        total, fused.Attention(batch, rows, total.column, key, inner.depth[0], register, *operands, score, clears_nan)
+    form = fused.Attention(batch, rows, total.column, key, inner.depth[0], register, *operands, score, clears_nan)
+    return Attention(total.axes, _with_spans(form, target))
+
+
+def _with_spans(form: fused.Attention, target: Target) -> fused.Attention:
+    """Which kernel does the work is decided in each call: without few queries, the spans are empty."""
+    few = fused.few_queries(sizes.product(fused.extents(form.rows)), target.lanes(FLOAT32))
+    if few == 0:
+        return form
+    rows, column = tuple(Var(few) for _ in form.rows), Var(form.column.extent + 2)
+    span, at = (
+        Var(sizes.ceil_div(form.key.extent, fused.SPAN), "span"),
+        Rewriter(dict(zip((*form.rows, form.column), (*rows, column)))),
     )
+    operands = at(form.queries), at(form.keys), at(form.values), at(form.score)
+    first = fused.SpanAttention(form.batch, rows, column, form.key, form.depth, form.product, *operands, False, span)
+    spans = Attention((*form.batch, *rows, span, column), first)
+    return replace(form, span=span, spans=spans[*form.batch, *form.rows, span, 0])
 
 
 def _unfolded(value: Expr) -> Expr:

@@ -24,7 +24,7 @@ from jitort.lower.tensor import broadcasting
 
 MOST_ELEMENTS = 1 << 56  # Far beyond any memory, and sizes in bytes still fit in 64 bits.
 ROWS_AT_ONCE = 16  # Down whole columns, each row would be on a page of its own. So many are streams to prefetch.
-_WIDE, _ELEMENTS_OF_A_TASK = 64, 1 << 15
+_WIDE = 64
 _DEEPEST_VIEW = 4  # quotients within quotients
 
 
@@ -205,9 +205,6 @@ class Tensor(Operand):
         shape, over = [self.shape[axis] for axis in kept], [self.shape[axis] for axis in gone]
         if isinstance(self, Input) and gone == [0] and kept and sizes.estimate(sizes.product(shape)) >= _WIDE:
             result = reduction_in_blocks(combiner, shape, over[0], ROWS_AT_ONCE, element)
-        elif not kept and gone and isinstance(over[0], int) and sizes.estimate(self.size) >= 4 * _ELEMENTS_OF_A_TASK:
-            block = -(-_ELEMENTS_OF_A_TASK // sizes.estimate(sizes.product(over[1:])))
-            result = reduction_in_blocks(combiner, shape, over[0], block, element, over[1:])
         else:
             result = reduction(combiner, shape, over, element)
         for axis in gone if keepdims else ():
@@ -334,15 +331,14 @@ def reduction_in_blocks(
     extent: Size,
     block: int,
     element: Callable[[Shape, Shape], Expr],
-    inner: Sequence[Size] = (),
 ) -> Tensor:
-    """A reduction over `extent` and `inner`. Each block of the former has a total of its own, and may be a task."""
+    """A reduction over `extent`. Each block of it has a total of its own, and may be a task."""
 
     def term(i: Shape, k: Shape) -> Expr:
-        value = element(i[1:], (position := i[0] * block + k[0], *k[1:]))
+        value = element(i[1:], (position := i[0] * block + k[0],))
         return when(position < extent, value, identity(combiner, value.dtype))
 
-    totals = Computed((sizes.ceil_div(extent, block), *shape), term, combiner, (block, *inner), pinned=True)
+    totals = Computed((sizes.ceil_div(extent, block), *shape), term, combiner, (block,), pinned=True)
     return reduction(combiner, shape, totals.shape[:1], lambda i, k: totals[*k, *i])
 
 

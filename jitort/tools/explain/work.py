@@ -74,6 +74,8 @@ def _nest(nest: Nest, variables: tuple[Var, ...], value: Value) -> int:
 
 
 def _attention(kernel: Attention, value: Value) -> int:
+    if kernel.spans is not None and value(kernel.spans.subject.length):  # It only joins them.
+        return 2 * value(kernel.spans.subject.length)
     scores = (*kernel.batch, *kernel.rows, kernel.key)
     products = 2 * (value(kernel.depth.extent) + value(kernel.column.extent))
     softmax = 3 + _price(exp(kernel.product.value))  # the maximum, the shift and the sum

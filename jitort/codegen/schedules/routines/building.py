@@ -10,8 +10,8 @@ from jitort.codegen.schedules.routines.runs import RunWriter
 from jitort.codegen.schedules.tiles import RunTile, Tile
 from jitort.ir import dtypes
 from jitort.ir.dtypes import FLOAT32, INT32
+from jitort.ir.layouts.runs import Runs
 from jitort.ir.loops import Builder, Routine
-from jitort.ir.runs import Runs
 from jitort.ir.target import Target
 
 

@@ -1,4 +1,4 @@
-"""The bodies of the routines for products in runs, as `ir.runs` lays them out. A step of the depth is one run.
+"""The bodies of the routines for products in runs, as `ir.layouts.runs` lays them out. A step of the depth is one run.
 
 A run's integer sums fill the registers, so the float totals stay in memory, and are visited once in each run.
 """
@@ -13,8 +13,8 @@ from jitort.codegen.schedules.tiles import RunTile, Sums
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32, INT32
 from jitort.ir.expr import Expr, apply, as_index, when
+from jitort.ir.layouts.runs import Words
 from jitort.ir.loops import Register
-from jitort.ir.runs import Words
 from jitort.ir.sizes import Size, ceil_div, least
 from jitort.ir.target import CACHE_LINE
 

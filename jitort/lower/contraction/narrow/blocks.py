@@ -14,8 +14,8 @@ import numpy as np
 from jitort.ir import fused, sizes
 from jitort.ir.dtypes import FLOAT32, INT32, UINT8
 from jitort.ir.expr import Expr, Rewriter, as_expr, const, walk, when
+from jitort.ir.layouts.runs import Runs
 from jitort.ir.record import record
-from jitort.ir.runs import Runs
 from jitort.ir.sizes import Compound, Var, ceil_div
 from jitort.ir.target import Target
 from jitort.lower.contraction.narrow.halves import WideningProduct

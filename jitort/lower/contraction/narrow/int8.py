@@ -13,7 +13,7 @@ import numpy as np
 
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32, INT8, INT32
-from jitort.ir.runs import Runs
+from jitort.ir.layouts.runs import Runs
 from jitort.ir.target import Target
 from jitort.lower.contraction.narrow.rounding import MOST_HALF_SCALE, RIGHT_LENGTH, ByteProduct, can_round, rounded_left
 from jitort.lower.contraction.product import Sum, tensor_of

@@ -1,4 +1,4 @@
-"""Products whose left operand is rounded to int8 in each run of the model. `ir.runs` has the layout."""
+"""Products whose left operand is rounded to int8 in each run of the model. `ir.layouts.runs` has the layout."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from functools import reduce
 from jitort.ir import fused, sizes
 from jitort.ir.dtypes import FLOAT32, INT8, INT32
 from jitort.ir.expr import Expr, Rewriter, across, as_expr, fma, maximum, sqrt, walk, when, where
-from jitort.ir.runs import Runs
+from jitort.ir.layouts.runs import Runs
 from jitort.ir.sizes import Shape, Size, Var, ceil_div
 from jitort.ir.target import Target
 from jitort.lower.contraction.product import Sum, Tiled, definition, in_panels

@@ -1,0 +1,1 @@
+"""How narrow elements lie in memory."""
