@@ -63,7 +63,8 @@ class Schedule:
         self.sums = Buffer(c.epilogue.total.dtype, kept_rows * self.row_stride, scratch=True)
 
         # The routines find the left operand by tables. If tables cannot describe it, each tile's rows are copied.
-        *most_taps, self.most_count = [self.depth_step, *extents(self.depth[1:])]
+        block_shape: Shape = self.depth_step, *extents(self.depth[1:])
+        *most_taps, self.most_count = block_shape
         self.starts, self.offsets = (Buffer(INT64, n, scratch=True) for n in (self.tile.rows, sizes.product(most_taps)))
         self.along_depth, self.step = routines.along_depth(self.left, c.rows, self.depth)
         self.copy = Buffer(self.left.dtype, self.tile.rows * self.depth_step * self.inner, scratch=True)
