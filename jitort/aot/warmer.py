@@ -189,7 +189,7 @@ class Warmer:
                 return None
         return refusals[0] if len(refusals) == len(self._entries) else None
 
-    def _shown(self, steps: Sequence[Any], title: str, unit: str) -> Iterable[Any]:
+    def _shown(self, steps: Iterable[Any], title: str, unit: str) -> Iterable[Any]:
         hidden = None if self._job.shows_progress and steps else True  # None hides a bar where there is no terminal.
         return tqdm(steps, ascii(f"{self._job.label} {title}".strip())[1:-1], unit=unit, disable=hidden)
 

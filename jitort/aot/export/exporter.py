@@ -17,8 +17,8 @@ from jitort.aot.export.sweeps import LARGE, open_sweeps
 from jitort.aot.guesses import COUNTS, other_integers
 from jitort.aot.probes import Point
 from jitort.aot.warmer import Job, Warmer
+from jitort.ir import errors
 from jitort.ir.compiled.stage import Entry, Sample, Stage
-from jitort.ir.errors import Error
 from jitort.loader import Loader
 from jitort.runtime.options import RunOptions, SessionOptions
 from jitort.runtime.session.request import check_known
@@ -28,7 +28,7 @@ T = TypeVar("T")
 _MOST_STAGES = 64  # that a run may start with
 _MOST_NEW_STAGES, _MOST_ATTEMPTS = 8, 12  # in one sweep
 _MOST_CALLS_OF_SMALL, _MOST_NODES_OF_SMALL = 24, 100  # Another stage of such a model costs next to nothing.
-_MOST_VARIANTS = 128
+_MOST_VARIED_POINTS, _MOST_VARIANTS = 4, 128
 _TRIPS = 1, 3
 _PATIENCE = 8  # A trial may take so many times the work of the usual feed.
 
@@ -50,7 +50,7 @@ class Exporter(Warmer):
         ends, listed = (*self.first.available, *self.outputs), self._space.listed_points()[0]
         check_ranks(ends)
         to_run: list[Point] = []
-        with suppress(*() if all(map(is_plain, ends)) else (Error,)):
+        with suppress(*() if all(map(is_plain, ends)) else (errors.Error,)):
             self._try(next(self._space.probes(listed)), listed, to_run)
             super().run(to_run if can_run else [])
         check_runs_alone(self._model, self.loader.settings, ends, self.stages())
@@ -63,13 +63,15 @@ class Exporter(Warmer):
         calls = max(len(stage.calls) for stage in self.stages_by_entry()[self.first])
         nodes = sum(len(graph.nodes) for graph in self._model.graphs.values())
         is_small, self._landmarks = calls <= _MOST_CALLS_OF_SMALL and nodes <= _MOST_NODES_OF_SMALL, []
-        for varied, probes in self._shown(list(open_sweeps(self._space, is_small)), "open sizes", "sweep"):
+        for varied, probes in self._shown(open_sweeps(self._space, is_small, self._unbounded), "open sizes", "sweep"):
             for probe in self._within_budget(varied, probes, is_small):
                 self.coverage.counts = (*COUNTS, LARGE) if is_small else COUNTS if probe.is_landmark else COUNTS[:1]
                 if not self._try(probe, {}, []) and probe.is_landmark and probe.point not in self._landmarks:
                     self._landmarks.append(probe.point)
         self.coverage.counts = COUNTS
-        self._vary_integers(is_small)
+        usual = self._space.probes_at([self._space.usual_point()], True)
+        for point in [each.point for each in usual[:1]] + self._landmarks[:_MOST_VARIED_POINTS] * is_small:
+            self._vary_integers(point, is_small)
         return to_run
 
     def run(self, points: Sequence[Point]) -> None:
@@ -79,18 +81,23 @@ class Exporter(Warmer):
         if not trials:
             return
         session, usual = self._new_session(), _Limited(math.inf)
-        with suppress(Error):
+        with suppress(errors.Error):
             session.run(None, self._space.feed((points or trials)[0]), usual)
         for point in self._shown([each for each in trials if each not in self._endless], "other runs", "run"):
             for feed in self._with_trips(self._space.feed(point)):
-                with suppress(Error):
+                with suppress(errors.Error):
                     session.run(None, feed, limited := _Limited(_PATIENCE * usual.looks))
                 self._endless += [point] * (limited.looks > limited.most_looks)
         self.follow(self.reached)
 
     def supply(self, entry: Entry, fixed: Entry, samples: Samples) -> Stage | None:
         self._attempts += entry == self.first
-        return super().supply(entry, fixed, samples)
+        try:
+            return super().supply(entry, fixed, samples)
+        except (errors.InvalidGraph, errors.NotImplemented) as error:
+            if not self.coverage.stored(entry):
+                raise
+            raise errors.Fail(error.cause) from None  # These sizes alone are past some limit.
 
     def stages_by_entry(self) -> dict[Entry, list[Stage]]:
         """Those that a run can reach, in the order in which to try them."""
@@ -110,29 +117,28 @@ class Exporter(Warmer):
     def gaps(self) -> Iterator[str]:
         """What the stages are known not to serve."""
         if self._unbounded or self.has_holes:
-            names = ", ".join(map(repr, filter(None, self._unbounded))) or "its dimensions"
+            names = ", ".join(map(repr, self._unbounded)) or "its dimensions"
             yield f"needs a program for each size of {names}, and has only some. List those that you need with --dim"
         if not all(stages for entry, stages in self.stages_by_entry().items() if entry in self.coverage.hidden):
             yield "has parts that no sample reached, and fails there. Export it with --inputs that reach them"
 
-    def _within_budget(self, varied: str, trials: Iterable[T], is_small: bool) -> Iterator[T]:
+    def _within_budget(self, varied: Sequence[str], trials: Iterable[T], is_small: bool) -> Iterator[T]:
         """It gives up where each size evidently needs a stage of its own, or takes a lowering to be refused."""
         stages, attempts = self.coverage.stored(self.first), self._attempts
         most = min(len(stages) + _MOST_NEW_STAGES * (1 if varied else 2), _MOST_STAGES)
-        for trial in trials if varied not in self._unbounded else ():
+        for trial in trials:
             if len(stages) >= most:
-                self._unbounded |= dict.fromkeys([varied] if varied or most == _MOST_STAGES else [])
+                self._unbounded |= dict.fromkeys(varied)
                 break
             if not is_small and self._attempts - attempts >= _MOST_ATTEMPTS:
                 break
             yield trial
 
-    def _vary_integers(self, is_small: bool) -> None:
+    def _vary_integers(self, point: Point, is_small: bool) -> None:
         """Those among the inputs that decide sizes, such as a shape or a count of trips."""
-        usual = self._space.probes_at([self._space.usual_point()], True)
-        trials = [tuple(map(Sample.of, self._space.feed(probe.point, hollow=True).values())) for probe in usual[:1]]
+        trials = [tuple(map(Sample.of, self._space.feed(point, hollow=True).values()))]
         first, met = self.first, set[str]()
-        for samples in self._within_budget("", trials, is_small):  # It grows meanwhile.
+        for samples in self._within_budget((), trials, is_small):  # It grows meanwhile.
             self.coverage.explore(first, first, samples)
             with suppress(*REFUSALS):
                 stage = self.coverage.serving(first, first, samples)[0].stage

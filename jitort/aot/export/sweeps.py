@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations, count, islice, product
 from typing import NamedTuple
 
@@ -12,18 +12,21 @@ from jitort.tools.feeds.samples import shape_of
 
 LARGE = 1 << 16
 
-# The most telling come first, as a sweep may be cut short.
-_SIZES = LARGE, 1, 2, 256, 33, 3, 4, 64, 1025, 4096, 128, 32, 65, 257, 1024, *range(5, 18)
+# A sweep may be cut short, so the most telling come first. A model with a stage for each size never gets to the large.
+_SIZES = 1, 2, 3, 4, 33, 64, 7, 16, 32, 256, 1025, LARGE, 4096, 128, 65, 257, 1024, 5, 6, *range(8, 16), 17
 _MOST_CORNERS, _MOST_ELEMENTS = 81, 1 << 36
 
 
 class Sweep(NamedTuple):
-    varied: str  # the dimension, if it is one
+    varied: tuple[str, ...]  # the dimensions, if they are the same throughout
     probes: list[Probe]
 
 
-def open_sweeps(space: Space, is_thorough: bool) -> Iterator[Sweep]:
-    """No landmark is much larger than the usual sizes, so those can be run. To be thorough is to try unlikely ones."""
+def open_sweeps(space: Space, is_thorough: bool, unbounded: Collection[str]) -> Iterator[Sweep]:
+    """No landmark is much larger than the usual sizes, so those can be run. To be thorough is to try unlikely ones.
+
+    `unbounded` grows meanwhile, by the dimensions that need a stage for each size.
+    """
     usual = space.usual_point()
     groups, singles = _groups(list(usual), space.alike), [(name,) for name in usual]
     plain = _apart(usual, groups)
@@ -32,12 +35,14 @@ def open_sweeps(space: Space, is_thorough: bool) -> Iterator[Sweep]:
     equal = (_with(plain, a + b, min(plain[a[0]], plain[b[0]])) for a, b in combinations(groups, 2))
     empty = (_with(base, names, 0) for names in groups for base in (usual, plain))
     for points in [plain, *ones], corners, equal, [dict.fromkeys(usual, 2), _apart(usual, singles)], empty:
-        yield Sweep("", space.probes_at(islice(points, _MOST_CORNERS), True))
-    bases = [usual, plain, *[dict.fromkeys(usual, size) for size in (1, 256, LARGE)] * is_thorough]
-    for names in dict.fromkeys([*groups, *singles * is_thorough]):
-        for base in bases:
+        yield Sweep((), space.probes_at(islice(points, _MOST_CORNERS), True))
+    for base in usual, plain, *[dict.fromkeys(usual, size) for size in (1, 256, LARGE)] * is_thorough:
+        for names in dict.fromkeys([*groups, *singles * is_thorough]):
+            if any(name in unbounded for name in names):
+                continue
+            base = base | {name: usual[name] for name in unbounded}
             probes = space.probes_at((_with(base, names, size) for size in _SIZES), False)
-            yield Sweep(names[0], [each for each in probes if _could_exist(space, each.point)])
+            yield Sweep(names, [each for each in probes if _could_exist(space, each.point)])
 
 
 def _could_exist(space: Space, point: Point) -> bool:
