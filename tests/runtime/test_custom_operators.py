@@ -181,7 +181,14 @@ def refuses_with_the_value(x):
     return x
 
 
-@pytest.mark.parametrize("function", [refuses_plainly, refuses_with_the_value, lambda x: x if x >= 0 else None])
+def gives_nothing(x):
+    result = None
+    for _ in range(int(x >= 0)):  # numba refuses a plain `return None`, which newer Pythons make of a conditional.
+        result = x
+    return result
+
+
+@pytest.mark.parametrize("function", [refuses_plainly, refuses_with_the_value, gives_nothing])
 def test_exception_of_a_scalar_operator_fails_the_run(function, capfd):
     options = with_scalar(function)
     options.intra_op_num_threads = 2

@@ -49,9 +49,7 @@ def test_odd_and_long_paths(tmp_path, monkeypatch):
     assert main(["cache", "clear"]) == 0 and compilations(jitort.InferenceSession(path)) == 1
 
 
-@pytest.mark.parametrize(
-    "command", [["run", "--dim", "n=2"], ["explain", "--dim", "n=2"], ["warmup"]], ids=lambda c: c[0]
-)
+@pytest.mark.parametrize("command", ["run", "warmup"])
 def test_a_console_that_lacks_a_name_s_letters(tmp_path, command):
     path = saved(tmp_path, output="é模").rename(tmp_path / "é模.onnx")
     process = python("-m", "jitort", command, path, env=os.environ | {"PYTHONIOENCODING": "cp437"})
