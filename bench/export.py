@@ -112,7 +112,8 @@ def main() -> int:
     for name, path in gather(names, options.folder).items():
         case = CASES[name]
         try:
-            print_cells(name, measure(path, filled(case.feeds(), path), case.tolerance, options.threads, options.rounds))
+            feeds = filled(case.feeds(), path)
+            print_cells(name, measure(path, feeds, case.tolerance, options.threads, options.rounds))
             measured += 1
         except (NoFigure, jitort.NotImplemented) as error:
             print(f"{name}: {error}", file=sys.stderr)

@@ -67,6 +67,7 @@ CASES = {
         model("(double[N] x) => (a, b, c, d) { a = Log(x) b = Pow(x, x) c = Acos(x) d = Mod <fmod = 1> (x, x) }"),
         [(np.array([-2.5, -1, 0, 0.3, 7, 1e300, np.inf, -np.inf, np.nan]),)],
     ),
+    "an output twice": (model("(float[N] x) => (y, x, y, z) { y = Neg(x) z = Abs(x) }"), [(rand(3),)]),
     "no inputs": (model("() => (y) { y = Neg(w) }", w=rand(3)), [()]),
 }
 
@@ -111,6 +112,7 @@ def test_options_hold(key, value, tmp_path):
     options.add_session_config_entry(key, value)
     with Session(exported(DENSE, tmp_path, sess_options=options), threads=2) as native:
         got = native.run(x)
+    assert got[0].tobytes() != session(DENSE).run(None, {"x": x})[0].tobytes()
     assert_same_bits(got, jitort.InferenceSession(DENSE.SerializeToString(), options).run(None, {"x": x}))
     assert np.float32(1e-40) * np.float32(2) > 0
 

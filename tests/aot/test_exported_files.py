@@ -1,5 +1,6 @@
 """The files of an export: C programs build against them, and they may be moved, replaced or damaged."""
 
+import importlib
 import os
 import re
 import shutil
@@ -240,3 +241,14 @@ def test_a_model_that_is_exported_for_arm_runs_there(tmp_path):
     if tools.emulator:
         export(DENSE, tmp_path, cpu="neoverse-n1")
         assert b"It lacks dotprod" in tools.run(program, env=os.environ | {"QEMU_CPU": "cortex-a53"})
+
+
+@NATIVE.needed
+def test_the_benchmark_runs_both_programs(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES.with_name("bench"))
+    bench, feeds = importlib.import_module("export"), {"images": rand(2, 1, 8, 8)}
+    monkeypatch.setattr(bench, "BURST_SECONDS", 0)
+    cells = bench.measure(EXAMPLES / "digits.onnx", feeds, 1e-4, threads=1, rounds=1)
+    assert len(cells) == len(bench.HEADINGS) and float(cells[0]) < 1000
+    with pytest.raises(bench.NoFigure, match="differ from onnxruntime's"):
+        bench.measure(EXAMPLES / "digits.onnx", feeds, -1, threads=1, rounds=1)

@@ -56,8 +56,8 @@ def export(
     options._config |= {CACHE_SIZE: "0", CACHE_ONLY: "0"}
     targets, store = _targets(cpu, options), KeepingStore()
     files = ExportedFiles(*(Path(output_dir, each) for each in (f"lib{name}.so", f"{name}.h", f"{name}.weights")))
+    programs = [compile_program(source, options, target, job, store) for target in targets]
     with published(Path(output_dir), [path.name for path in reversed(files)]) as folder:
-        programs = [compile_program(source, options, target, job, store) for target in targets]
         weights = Weights(folder / files.weights.name, {k: w for each in programs for k, w in each.weights.items()})
         library = compiling(lambda: link_library(name, programs, weights, pool_for(options)))
         (folder / files.library.name).write_bytes(library)

@@ -46,6 +46,7 @@ def link_library(name: str, programs: Sequence[Program], weights: Weights, pool:
         inputs=tables.chain(structs.Input, [_input(tables, info) for info in first.inputs]),
         input_count=len(first.inputs),
         output_count=len(first.outputs),
+        numbers=tables.array(next(iter(first.stages)).wanted.index(info.name) for info in first.outputs),
         programs=tables.chain(structs.Program, described),
         has_feature=features.ASKERS[architecture].__name__,
         failures=tables.chain(structs.Failure, linking.failures),

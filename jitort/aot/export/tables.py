@@ -12,21 +12,17 @@ Address: TypeAlias = tuple[str, int]
 
 
 class Tables:
-    """Equal contents are stored once. A field that is given `bytes` points to that C string."""
+    """Equal contents of one kind are stored once. A field that is given `bytes` points to that C string."""
 
     def __init__(self, symbol: str) -> None:
         self.symbol, self.words = symbol, list[Word]()
-        self._placed: dict[tuple[Word, ...], Address] = {}
+        self._placed: dict[tuple[type | None, tuple[Word, ...]], Address] = {}
 
     def array(self, items: Iterable[Word | bytes]) -> Address:
-        words = tuple(map(self._word, items))
-        if words not in self._placed:
-            self._placed[words] = self.symbol, len(self.words) * WORD
-            self.words += words
-        return self._placed[words]
+        return self._place(None, tuple(map(self._word, items)))
 
     def struct(self, kind: type[Struct], **fields: Word | bytes) -> Address:
-        return self.array(self.fields(kind, **fields))
+        return self._place(kind, tuple(self.fields(kind, **fields)))
 
     def fields(self, kind: type[Struct], **fields: Word | bytes) -> list[Word]:
         """Those that are left out are 0."""
@@ -41,6 +37,12 @@ class Tables:
         for fields in reversed(items):
             first = self.struct(kind, next=first, **fields)
         return first
+
+    def _place(self, kind: type | None, words: tuple[Word, ...]) -> Address:
+        if (kind, words) not in self._placed:
+            self._placed[kind, words] = self.symbol, len(self.words) * WORD
+            self.words += words
+        return self._placed[kind, words]
 
     def _word(self, value: Word | bytes) -> Word:
         if not isinstance(value, bytes):

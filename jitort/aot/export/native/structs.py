@@ -19,6 +19,7 @@ class Model(Struct):
     inputs: Input
     input_count: int
     output_count: int
+    numbers: Words  # the driver's, for each output; a model may list one twice
     programs: Program  # the best first
     has_feature: int  # the function that asks the processor
     failures: Failure

@@ -109,7 +109,8 @@ def value_like(type: int, shape: Words, rank: int) -> Value:
 def own_outputs(run: Run, values: Values, message: int) -> int:
     """Whether all can be given. One that is an input is copied."""
     for n in range(the_model().output_count):
-        value = values[n]
+        number = the_model().numbers[n]
+        value = values[number]
         if value.rank > MOST_RANK:
             say(message, b"The output number %ld has more than %ld dimensions: it is ", n, MOST_RANK)
             say_value(message, value)
@@ -119,7 +120,7 @@ def own_outputs(run: Run, values: Values, message: int) -> int:
             has_copy = copy.address and allocate_data(copy, byte_size(copy))
             if has_copy:
                 memmove(copy.data, value.data, byte_size(copy))
-            set_value(run, values, n, copy)
+            set_value(run, values, number, copy)
             if not has_copy:
                 say(message, NO_MEMORY)
                 return False
@@ -128,7 +129,7 @@ def own_outputs(run: Run, values: Values, message: int) -> int:
 
 def give_outputs(values: Values, outputs: int) -> None:
     for n in range(the_model().output_count):
-        tensor, value = tensor_at(outputs, n), values[n]
+        tensor, value = tensor_at(outputs, n), values[the_model().numbers[n]]
         tensor.data, tensor.type_and_rank = value.data, value.type | value.rank << 32
         for axis in range(MOST_RANK):
             shape_of(tensor)[axis] = value.shape[axis] if axis < value.rank else 0
