@@ -1,7 +1,7 @@
 """A simulation of a run on more cores than this machine has. Its figures are not measurements of such a machine.
 
 The model is compiled as for N threads and run on one, which times each task. Those times are then replayed on N
-workers, by the pool's own rules for chunks, ranges and stealing. Each shared kernel also pays for a barrier: its cost is
+workers, by the pool's own rules for chunks, ranges and stealing. Each shared kernel also pays for a barrier, which is
 measured on two cores, and is taken to grow with log2(N). No kernel is faster than its weights, inputs and results can
 pass at the stated bandwidth. Traffic between the cores' caches is left out, so the check on two real cores shows how
 hopeful that is.
@@ -164,7 +164,7 @@ def _median_seconds(run: Callable[[], object]) -> float:
 def barrier_seconds(rounds: int, layers: int = 40) -> float:
     """What two threads lose at each of a chain of products that are only just worth sharing."""
     calls = "MatMul(" * layers + "float[24,128]" + ", const float[128,96]), const float[96,128])" * (layers // 2)
-    one, two = real_seconds(model_source(calls), {"x0": np.zeros((24, 128), np.float32)}, rounds)
+    one, two = real_seconds(model_source(calls), {"input0": np.zeros((24, 128), np.float32)}, rounds)
     return max(two - one / 2, 0) / layers
 
 

@@ -104,6 +104,13 @@ def test_int8_convolution_with_a_ragged_run(cpu, compute, random):
     assert 1e-4 < error(y, convolved(np.maximum(x, 0), w, 2)) < 0.012
 
 
+def test_int8_keeps_what_a_vocabulary_shares_in_float32(compute, random):
+    w, x = normal(random, 64, 700), normal(random, 6, 64)
+    shared = w + 300 * normal(random, 64, 1)
+    (y,) = compute(HOST.name, "int8", "y = MatMul(x, w)", x, w=shared)
+    assert np.linalg.norm(y - np.float64(x) @ shared) < 0.015 * np.linalg.norm(x @ w)
+
+
 def test_what_is_not_finite_spoils_only_its_row_or_column(compute, random):
     w, x = normal(random, 64, 40), normal(random, 5, 64)
     w[3, 1], w[9, 2], x[0, 5], x[1, 40], x[2] = np.inf, np.nan, np.nan, np.inf, 0

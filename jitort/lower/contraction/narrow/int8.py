@@ -1,7 +1,7 @@
 """Float products in the precision int8: weights are quantised while they are packed, and activations in each run.
 
 Outliers are met in two ways. Both sides have a scale for each short run, so an outlier coarsens only its neighbours.
-And each input channel is first multiplied by the mean size of its weights, which are divided by it. So a channel gets
+And each input channel is first multiplied by the RMS of its weights, which are divided by it. So a channel gets
 its share of a run's range by what it adds to the result, however large the model makes its activations.
 """
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from jitort.ir import sizes
 from jitort.ir.dtypes import FLOAT32, INT8, INT32
+from jitort.ir.expr import Expr
 from jitort.ir.layouts.runs import Runs
 from jitort.ir.target import Target
 from jitort.lower.contraction.narrow.rounding import MOST_HALF_SCALE, RIGHT_LENGTH, ByteProduct, can_round, rounded_left
@@ -20,16 +21,37 @@ from jitort.lower.contraction.product import Sum, tensor_of
 from jitort.lower.tensor import Constant, Tensor, folding
 
 _PART = 1 << 17  # weights that are worked on at a time, within L2
+_WIDE, _SAMPLE = 4, 512  # columns for each channel, and in all
 _TINY = np.float32(2.0**-100)
 
 
 def as_int8_product(total: Sum, weights: Tensor, target: Target) -> Tensor | None:
     """`weights` is the right operand, by its depth and then its column."""
-    *_, channels, columns = shape = tuple(map(sizes.fixed, weights.shape))
+    channels, columns = map(sizes.fixed, weights.shape[-2:])
     runs = Runs(8, 16 if target.dots_bytes and channels % 64 == 0 else 8)
-    count = -(-channels // runs.length)
-    if not (target.multiplies_bytes and can_round(total)) or 3 * count * runs.length > 4 * channels:
+    if not (target.multiplies_bytes and can_round(total)) or 3 * (-channels % runs.length) > channels:
         return None
+    if total.depth[1:] or columns <= _WIDE * channels:
+        return tensor_of(_product(total, weights, runs, target), total.axes)
+    # A head over a vocabulary has a large part that all columns share. In float32 it costs no more than one of them.
+    shared = Constant(
+        (channels,), FLOAT32, cache(lambda: _medians(weights)), lambda: f"medians {folding.digest(weights)}"
+    )
+    common = tensor_of(total.left * shared[total.depth], total.rows, total.depth)[total.rows]
+    return tensor_of(_product(total, weights - shared.unsqueeze(1), runs, target) + common, total.axes)
+
+
+@np.errstate(all="ignore")
+def _medians(weights: Tensor) -> np.ndarray:
+    """Of a sample of the columns."""
+    matrix = folding.fold(weights)
+    sample = np.sort(matrix[:, :: -(-matrix.shape[1] // _SAMPLE)], 1)
+    return np.nan_to_num(sample[:, sample.shape[1] // 2], nan=0, posinf=0, neginf=0) + np.float32(0)
+
+
+def _product(total: Sum, weights: Tensor, runs: Runs, target: Target) -> Expr:
+    *_, channels, columns = shape = tuple(map(sizes.fixed, weights.shape))
+    count = -(-channels // runs.length)
     offset = 0 if "neon" in target.features else 128  # Elsewhere one side must be unsigned.
     halves = runs.scales_halves(target)
 
@@ -51,7 +73,7 @@ def as_int8_product(total: Sum, weights: Tensor, target: Target) -> Tensor | Non
     packed_shape = *shape[:-2], count, runs.right_words, columns
     packed = Constant(packed_shape, INT32, records, lambda: named(f"{runs.words} {offset} {halves}"))
     product = ByteProduct(total, rounded_left(total, runs, offset, target, factors), packed, runs, target)
-    return tensor_of(product[total.axes] * largest[total.column], total.axes)
+    return product[total.axes] * largest[total.column]
 
 
 def _parts(weights: np.ndarray) -> list[slice]:
@@ -64,11 +86,10 @@ def _scales(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each channel's factor, and each column's largest step. A weight that is not finite spoils only its column."""
     totals = np.zeros(weights.shape[1])
     for part in _parts(weights):
-        magnitudes = np.abs(weights[..., part], order="C")
-        if not np.isfinite(magnitudes.max()):
-            magnitudes = np.nan_to_num(magnitudes, nan=0, posinf=0)
-        totals += magnitudes.sum((0, 2), np.float64)
-    factors = (totals / (totals.max() or 1)).astype(np.float32)
+        squares = np.square(weights[..., part], dtype=np.float64, order="C")
+        sums = squares.sum((0, 2))
+        totals += sums if np.isfinite(sums).all() else np.nan_to_num(squares, nan=0, posinf=0).sum((0, 2))
+    factors = np.sqrt(totals / (totals.max() or 1)).astype(np.float32)
     largest = [np.abs(_balanced(weights[..., part], factors)).max((0, 1)) for part in _parts(weights)]
     return factors, np.concatenate(largest) * np.float32(4.01 / RIGHT_LENGTH)  # Half a run has 16 weights.
 

@@ -166,7 +166,8 @@ def _correlate(site: Site, x: Tensor, w: Tensor, window: Window, groups: int) ->
         (*window.kernel, channels),
         lambda i, k: x[i[0], i[-2] * channels + k[-1], *window.source(i[1:-2], k[:-1])],
         lambda i, k: w[i[-2] * filters + i[-1], k[-1], *k[:-1]],
-        precision=site.precision,
+        # A gate on a pooled image takes no time, and its small differences decide much.
+        precision="float32" if set(window.outputs) == {1} else site.precision,
     )
     return grouped.reshape(batch, *window.outputs, w.shape[0]).move_axis(-1, 1)
 
