@@ -7,8 +7,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from jitort.graph.file.formats import require_name_for
+from jitort.ir.compiled.stage import HostStep
 from jitort.ir.errors import Fail, InvalidArgument, ModelLoadCanceled
 from jitort.loader import Loader
+from jitort.runtime.cache.configuration import may_compile
+from jitort.runtime.custom import NativeKernels, NativeNode
 from jitort.runtime.memory.prepacked import PrepackedWeightsContainer
 from jitort.runtime.options import SessionOptions
 from jitort.runtime.session import pickling
@@ -19,6 +22,7 @@ from jitort.runtime.system.libraries import ARCHITECTURE
 from jitort.runtime.system.processor import CPU_ENTRY, choose_target
 
 if TYPE_CHECKING:
+    from jitort.graph.model import Model
     from jitort.runtime.session.hardware import OrtEpAssignedSubgraph
 
 _RECORD_ASSIGNMENT = "session.record_ep_graph_assignment_info"
@@ -75,6 +79,8 @@ class InferenceSession(Session):
             path = options._config.get("ep.context_file_path") or context_path(source)
             require_new(path)
             self._save(path, "ep.context_model_external_initializers_file_name")
+        if self._custom.native and may_compile(options._config):
+            _prepare_kernels(self._custom.native, loader._read_model().model)
         self._start(loader.signature, loader.compile, loader.store, loader.driver(ARCHITECTURE))
 
     def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
@@ -111,6 +117,15 @@ def context_path(source: str | bytes) -> str:
 def require_new(path: str) -> None:
     if os.path.exists(path):
         raise Fail(f"The compiled model cannot be written, since {path} exists already")
+
+
+def _prepare_kernels(operators: Mapping[str, NativeKernels], model: Model) -> None:
+    overridable = {info.name for info in model.signature.overridable}
+    for node in [node for graph in model.graphs.values() for node in graph.nodes]:
+        if node.operator in operators and not node.subgraphs:
+            constants = {name: model.weights[name].load for name in model.weights.keys() & {*node.inputs} - overridable}
+            step = HostStep(node.operator, node.inputs, node.outputs, node.attributes, node.place)
+            operators[node.operator].prepare(NativeNode(step, node.name, node.version, constants))
 
 
 def _check_cancellation(options: SessionOptions | None) -> None:

@@ -82,7 +82,7 @@ class Client:
         self.library, self.is_jitort = ctypes.CDLL(path), path == jitort_library()
         self.library.OrtGetApiBase.restype = c_int64
         self.base = words_at(self.library.OrtGetApiBase(), 2)
-        self.api = self.get_api(24)
+        self.api = self.get_api(29)
         self.called_well, self.called_badly, self._made = set(), set(), []
         self.allocator = self.GetAllocatorWithDefaultOptions()
         self.cpu = self.CreateCpuMemoryInfo(1, 0)

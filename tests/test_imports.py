@@ -33,8 +33,8 @@ ALLOWED = {
     "runtime.memory ir",
     "runtime.cache": "runtime.execution runtime.system runtime.memory runtime.version ir",
     "loader": "compiler codegen.llvm.backend runtime ir",
-    "api": "loader runtime graph.file ir",
-    "capi": "api loader aot.shared_library tools.single_operator codegen runtime ir",
+    "api": "loader runtime graph.file graph.model ir",
+    "capi": "api loader compat aot.shared_library tools.single_operator codegen runtime ir",
     "capi.native": "capi.layout capi.table codegen ir",
     "aot": "loader tools.feeds tools.models codegen graph.model runtime ir",
 }

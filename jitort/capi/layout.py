@@ -10,6 +10,7 @@ from jitort.ir.compiled.structs import Array, Struct, Words
 IN_PYTHON = 1  # A native function gives it in place of a status, to leave the call to Python.
 NO_TWIN, OVERLAPS = -1, -2  # see `Plan.twins`
 THROWN = 0x7468726F776E2121  # the mark of a call that has ended in a C++ exception: see `guard`
+NOT_THE_CPU = b"jitort has memory only on the CPU, and the memory info names another device"
 MOST_RANK = 64  # numpy's
 
 

@@ -14,6 +14,7 @@ from jitort.capi.native import boot
 from jitort.capi.native.stubs import objects_with_stubs
 from jitort.capi.table import FUNCTIONS, NEWEST_VERSION, SLOT_COUNT, stub_name
 from jitort.codegen.linker import Block
+from jitort.compat import SITE
 from jitort.runtime.cache.keys import PACKAGE
 from jitort.runtime.system.embedding import python_library
 from jitort.runtime.system.libraries import ARCHITECTURE, require_elf
@@ -61,6 +62,13 @@ def write_library(folder: str) -> str:
         for name in SONAME, LINKER_NAME:
             os.replace(os.path.join(scratch, name), os.path.join(folder, name))
     return path
+
+
+def link_into_stand_in(path: str) -> None:
+    """onnxruntime-genai and others look for the library within the package `onnxruntime`, as `jitort exec` gives it."""
+    link = Path(SITE, "onnxruntime", "capi", SONAME)
+    link.unlink(missing_ok=True)
+    link.symlink_to(path)
 
 
 def library_content() -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from weakref import WeakSet
 
 from jitort.capi.layout import Plan, Session
 from jitort.capi.memory import Texts
@@ -10,8 +11,11 @@ from jitort.ir.compiled.structs import Words
 from jitort.runtime.execution.dispatch import Program
 from jitort.runtime.session.request import Request
 from jitort.runtime.system.locks import Lock
+from jitort.runtime.system.threads import on_fork
 
 _MOST_PLANS = 256  # Native code looks through them in turn.
+
+_all_plans: WeakSet[Plans] = WeakSet()
 
 
 class Plans:
@@ -19,6 +23,7 @@ class Plans:
         self._session, self._program, self._texts, self._lock = session, program, texts, Lock()
         self._plans: dict[Hashable, tuple[Plan, Request]] = {}
         self._retired = program.retired  # It keeps alive what native runs may read.
+        _all_plans.add(self)
 
     def add(self, request: Request, inputs: Sequence[str], outputs: Sequence[str], twins: Sequence[int]) -> bool:
         """Whether the next such run can stay in native code."""
@@ -51,8 +56,22 @@ class Plans:
         if not self._session.running:
             self._retired = retired
 
+    def forget(self) -> None:
+        """No native run may be under way."""
+        self._session.plans, self._session.running = Plan(0), 0
+        self._plans.clear()
+
 
 def _may_start_again(request: Request) -> bool:
     """Python takes a run over from its start, so it must not be needed once inputs have been written over."""
     stages = [loaded.stage for loaded in request.invocation.dispatcher.stages]
     return not request.entry.aliases or not any(stage.entries or stage.host_steps for stage in stages)
+
+
+def _after_fork() -> None:
+    """The child's first runs then go through Python, which starts the pools' threads again."""
+    for plans in list(_all_plans):
+        plans.forget()
+
+
+on_fork(in_child=_after_fork)

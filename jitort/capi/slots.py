@@ -10,7 +10,7 @@ is a status, unless the line says `void` or `value`. The types of parameters are
     T?                       it may be null
     *T                       where a result goes. The function's Allocator gives the memory for a `*text`
 
-Libraries hold these numbers, so they never change.
+Libraries hold these numbers, so they never change. After an edit, run `tools/list_c_functions.py`.
 """
 
 SLOTS = """
@@ -270,7 +270,7 @@ SLOTS = """
 246 KernelContext_GetLogger(KernelContext, *Logger)
 247 Logger_LogMessage(Logger, int, text, text?, int, text?)
 248 Logger_GetLoggingSeverityLevel(Logger, *int)
-249 KernelInfoGetConstantInput_tensor(KernelInfo, size, *int, *Value)  # No input counts as constant
+249 KernelInfoGetConstantInput_tensor(KernelInfo, size, *int, *Value)
 250 CastTypeInfoToOptionalTypeInfo(TypeInfo, *TypeInfo)
 251 GetOptionalContainedTypeInfo(TypeInfo, *TypeInfo)
 252 GetResizedStringTensorElementBuffer(Value, size, size, *ptr)
@@ -436,4 +436,14 @@ SLOTS = """
 412 EpAssignedNode_GetOperatorType
 413 RunOptionsSetSyncStream -> void
 414 GetTensorElementTypeAndShapeDataReference(Value, *int, *ptr, *size)
+415 RunOptionsEnableProfiling
+416 RunOptionsDisableProfiling
+417 KernelInfoGetAttributeArray_string(KernelInfo, text, Allocator, *ptr, *size)
+418 SetPerSessionThreadPoolCallbacks
+419 GetMemPatternEnabled(SessionOptions, *int)
+420 GetSessionExecutionMode(SessionOptions, *int)
+421 SessionReleaseCapturedGraph(Session, int)  # No effect
+422 GetExperimentalFunction -> value
+423 KernelContext_GetSyncStream(KernelContext, *ptr)
+424 SessionOptionsSetWeightlessSourceModelBuffer
 """

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from jitort.capi.library import default_folder, write_library
+    from jitort.capi.library import default_folder, link_into_stand_in, write_library
     from jitort.runtime.system.embedding import python_library
 
     folder = arguments.output_dir or default_folder()
@@ -23,6 +23,11 @@ def run(arguments: argparse.Namespace) -> None:
         path = write_library(folder)
     except OSError as error:
         raise Fail(f"Cannot write the library in {folder}: {error.strerror}. --output-dir names another") from None
+    if not arguments.output_dir:
+        try:
+            link_into_stand_in(path)
+        except OSError as error:
+            print_note("library", f"Programs under `jitort exec` will not find it: {error}")
     name, is_there = python_library()
     if not is_there:
         print_note("library", f"This Python has no {name}. Until that is installed, only Python programs can use this")

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -74,13 +74,26 @@ class HostOperator(Protocol):
     def run(self, step: HostStep, inputs: list[Any]) -> list[Any]: ...
 
 
+class NativeNode(NamedTuple):
+    """A node of a native operator, with what only the model knows of it."""
+
+    step: HostStep
+    name: str
+    version: int  # 0 if it is not known
+    constants: Mapping[str, Callable[[], np.ndarray]]  # those of its inputs, by name
+
+
+class NativeKernels(HostOperator, Protocol):
+    def prepare(self, node: NativeNode) -> None: ...
+
+
 @dataclass(repr=False, eq=False)
 class NativeOperator:
     """One that came through the C API. `start` gives what runs it in one session."""
 
     declaration: CustomDeclaration
     definitions: tuple[int, ...]  # the address of an OrtCustomOp for each combination of types
-    start: Callable[[NativeOperator, Log, Mapping[str, str]], HostOperator]
+    start: Callable[[NativeOperator, Log, Mapping[str, str]], NativeKernels]
     library: str  # its path, if it came from one
 
 
@@ -92,11 +105,10 @@ class CustomOperators:
 
     def __init__(self, operators: Iterable[CustomOperator], log: Log, config: Mapping[str, str]) -> None:
         self._operators = tuple(operators)
-        self.on_host: dict[str, HostOperator] = {
-            each.declaration.operator: each if isinstance(each, ArrayOperator) else each.start(each, log, config)
-            for each in self._operators
-            if not isinstance(each, ScalarOperator)
-        }
+        named = {each.declaration.operator: each for each in self._operators}
+        self.native = {name: it.start(it, log, config) for name, it in named.items() if isinstance(it, NativeOperator)}
+        self.on_host: dict[str, HostOperator] = {**self.native}
+        self.on_host |= {name: each for name, each in named.items() if isinstance(each, ArrayOperator)}
         addresses = [each.compiled.address if isinstance(each, ScalarOperator) else 0 for each in self._operators]
         self.addresses = np.array(addresses, np.int64)  # the value of the input FUNCTIONS
 

@@ -47,9 +47,11 @@ class Log:
         return Log(self.logid, self.severity if severity == -1 else severity, tag, self.callback)
 
     def write(self, level: int, message: str) -> None:
-        logger = logging.getLogger(f"jitort.{self.logid}" if self.logid else "jitort")
         severity = _default_severity if self.severity == -1 else self.severity
-        if level < (logger.getEffectiveLevel() if severity == -1 else LEVELS[severity]):
+        if severity != -1 and level < LEVELS[severity]:
+            return  # `logging` would keep a logger for each log id for ever.
+        logger = logging.getLogger(f"jitort.{self.logid}" if self.logid else "jitort")
+        if severity == -1 and level < logger.getEffectiveLevel():
             return
         text = f"[{self.tag}] {message}" if self.tag else message
         if callback := self.callback or _callback:

@@ -140,6 +140,8 @@ int main(int count, char **arguments) {
     int status;
     signal(SIGCHLD, SIG_DFL);
     if (fork()) REQUIRE(wait(&status) > 0 && !status);
+    run(session, 3, 0, "x");
+    REQUIRE(!system("grep -q jitort-worker /proc/$PPID/task/*/comm"));
     repeat(100, 1);
   }
   at_exit();

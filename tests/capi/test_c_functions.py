@@ -3,6 +3,7 @@
 import ctypes
 import inspect
 import json
+import runpy
 import threading
 from ctypes import CFUNCTYPE, c_char_p, c_int, c_int64
 from pathlib import Path
@@ -90,6 +91,7 @@ def test_session_options(ort, tmp_path):
     for name in "EnableMemPattern DisableMemPattern EnableCpuMemArena DisableCpuMemArena".split():  # noqa: SIM905
         getattr(ort, name)(options)
     ort.SetSessionExecutionMode(options, 1)
+    assert (ort.GetSessionExecutionMode(options), ort.GetMemPatternEnabled(options)) == (1, 0)
     ort.SetSessionGraphOptimizationLevel(options, 1)
     ort.refuses("SetSessionGraphOptimizationLevel", options, 17, code=INVALID_ARGUMENT)
     ort.SetSessionLogVerbosityLevel(options, 1)
@@ -599,6 +601,11 @@ def test_the_table_lists_what_is_implemented(ours):
     for function in FUNCTIONS.values():
         assert (function.parameters is not None) == bool(function.name in IN_PYTHON or native_function(function))
         assert not native_function(function) or len(function.parameters) <= 8  # as many as the gate passes
+
+
+def test_the_page_of_functions_is_current():
+    tool = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "list_c_functions.py"))
+    assert tool["PAGE"].read_text(encoding="utf-8") == tool["page"](), "run python tools/list_c_functions.py"
 
 
 def test_nulls_and_wrong_counts_in_arrays_are_refused(ours):

@@ -8,8 +8,9 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
-from c_client import FAIL, FLOAT, INT64, STRING, Refused, jitort_library, needs_elf, text_at, words
+from c_client import FAIL, FLOAT, INT64, STRING, Refused, jitort_library, needs_elf, text_at, words, words_at
 from c_header import write_header
 from support import model, rand
 from toolchains import Toolchain
@@ -25,7 +26,7 @@ REQUIRED, OPTIONAL, VARIADIC = range(3)
 class CustomOp:
     """`create(info)` and `compute(context)` are Python functions. Inputs are pairs of a type and a characteristic."""
 
-    def __init__(self, name, inputs, outputs, compute, create=lambda info: None, version=11):
+    def __init__(self, name, inputs, outputs, compute, create=lambda info: None, version=11, start=1):
         self.name, self.destroyed, self.errors = ctypes.create_string_buffer(name.encode()), 0, []
 
         def destroy(kernel):
@@ -45,9 +46,13 @@ class CustomOp:
             11: lambda op, n: REQUIRED,
             12: lambda op, n: 0,
             **dict.fromkeys(range(13, 17), lambda op: 1),
+            20: lambda op: start,
+            21: lambda op: 1000,
         }
-        self._callbacks = [self._callback(function) for function in functions.values()]
-        self.struct = words([version, *[ctypes.cast(each, c_void_p).value for each in self._callbacks], *[0] * 16])
+        self._callbacks = {place: self._callback(function) for place, function in functions.items()}
+        self.struct = words(
+            [version, *[ctypes.cast(self._callbacks.get(n), c_void_p).value or 0 for n in range(1, 32)]]
+        )
 
     def _callback(self, function):
         return CFUNCTYPE(c_int64, *[c_int64] * function.__code__.co_argcount)(lambda *given: function(*given) or 0)
@@ -91,6 +96,9 @@ def test_attributes_inputs_and_outputs(ort):
         ort.KernelInfoGetAttributeArray_int64(info, "is", None, size := words([0]))
         ort.KernelInfoGetAttributeArray_int64(info, "is", integers := words([0] * size[0]), size)
         seen["lists"] = floats.tolist(), integers.tolist()
+        seen["texts"] = [
+            *map(ort.take_text, words_at(*ort.KernelInfoGetAttributeArray_string(info, "ss", ort.allocator)))
+        ]
         seen["tensor"] = ort.read(ort.KernelInfoGetAttribute_tensor(info, "t", ort.allocator)).tolist()
         seen["node"] = (
             ort.sized_text("KernelInfo_GetNodeName", copy := ort.CopyKernelInfo(info)),
@@ -116,7 +124,8 @@ def test_attributes_inputs_and_outputs(ort):
     op = CustomOp("Both", [(FLOAT, REQUIRED), (STRING, REQUIRED), (FLOAT, OPTIONAL)], [FLOAT, STRING], compute, create)
     proto = with_domain("""(float[n, 3] x, string[2] s) => (float[?] y, string[2] t) {
         r = Neg(x)
-        [it] p, t = my.Both<f = 0.5, i = -3, s = "é", fs = [1.0, 2.0], is = [4, 5, 6], t = int64[2] {7, 8}>(r, s)
+        [it] p, t = my.Both<f = 0.5, i = -3, s = "é", ss = ["a", ""],
+            fs = [1.0, 2.0], is = [4, 5, 6], t = int64[2] {7, 8}>(r, s)
         y = Neg(p) }""")
     options, domain = options_with(ort, op)
     session = ort.session(proto, options)
@@ -127,6 +136,7 @@ def test_attributes_inputs_and_outputs(ort):
         "numbers": (0.5, -3),
         "text": "é",
         "lists": ([1, 2], [4, 5, 6]),
+        "texts": ["a", ""],
         "tensor": [7, 8],
         "node": ("it", "Both", "my", "s", "t", STRING, 4),
     }
@@ -154,6 +164,34 @@ def test_types_choose_among_definitions(ort):
     a, b, c, d = ort.compute(ort.session(proto, options_with(ort, *ops)[0]), "a b c d", x=X, i=[4])
     ort.close()
     assert np.allclose(a, 3 * X) and np.array_equal(c, X) and b.tolist() == d.tolist() == [8]
+
+
+def test_a_kernel_is_made_with_its_session_and_sees_constants(ort):
+    seen = []
+
+    def create(info):
+        found = [ort.KernelInfoGetConstantInput_tensor(info, n) for n in range(3)]
+        seen.extend(ort.read(value).tolist() if is_constant else None for is_constant, value in found)
+
+    op = CustomOp("Op", [(INT64, REQUIRED)] * 3, [INT64], None, create)
+    proto = with_domain("(int64[1] x, int64[1] o) => (int64[1] y) { y = my.Op(x, w, o) }", w=words([5]), o=words([6]))
+    ort.session(proto, options_with(ort, op)[0])
+    ort.close()
+    assert seen == [None, [5], None] and not op.errors
+
+
+@pytest.mark.parametrize(("version", "expected"), [(1, 1), (2, 1), (3, 3), (9, 3)])
+def test_the_version_chooses_among_definitions(ours, version, expected):
+    ops = [
+        CustomOp(
+            "Op", [], [INT64], lambda context, n=start: give(ours, context, 0, words([n])), version=17, start=start
+        )
+        for start in (3, 1)
+    ]
+    proto = with_domain("() => (int64[1] y) { y = my.Op() }")
+    proto.opset_import[-1].version = version
+    assert ours.compute(ours.session(proto, options_with(ours, *ops)[0]), "y")[0] == expected
+    ours.close()
 
 
 def test_a_kernel_calls_a_standard_operator(ort):
@@ -222,7 +260,7 @@ def test_a_library_whose_kernels_throw(ort):
             with pytest.raises(Refused, match="nothing to scale"):
                 ort.compute(session, "y", x=np.float32([]))
         with pytest.raises(Refused, match="factor"):
-            ort.compute(ort.session(scaler(operator, ""), options), "y", x=np.float32([1]))
+            ort.session(scaler(operator, ""), options)
 
 
 def test_python_registers_a_library():
@@ -240,3 +278,12 @@ def test_python_registers_a_library():
         session.run(None, {"x": x[:0]})
     with pytest.raises(jitort.Fail, match=r"it threw a C\+\+ exception"):
         session.run(None, {"x": -x})
+
+
+def test_a_library_serves_where_compiling_is_forbidden(tmp_path):
+    onnx.save(scaler(), path := tmp_path / "model.onnx")
+    for only in "01":
+        options = jitort.SessionOptions()
+        options.register_custom_ops_library(operator_library())
+        options.add_session_config_entry("jitort.cache_only", only)
+        assert jitort.InferenceSession(path, options).run(None, {"x": np.float32([1, 2])})[0].tolist() == [2, 4]

@@ -50,6 +50,19 @@ def test_the_command_prints_only_the_path(tmp_path, capfd):
     assert "Cannot write the library" in capfd.readouterr().err
 
 
+@needs_elf
+def test_by_default_it_lies_in_the_environment_and_in_the_stand_in(tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    monkeypatch.setattr(library, "SITE", str(tmp_path))
+    monkeypatch.setattr("jitort.runtime.system.embedding.python_library", lambda: ("libpython9.so", False))
+    (tmp_path / "onnxruntime" / "capi").mkdir(parents=True)
+    for _ in range(2):
+        assert main(["library"]) == 0
+        printed = capfd.readouterr()
+        assert printed.out == f"{tmp_path}/lib/jitort/libonnxruntime.so.1\n" and "no libpython9.so" in printed.err
+    assert (tmp_path / "onnxruntime" / "capi" / "libonnxruntime.so.1").samefile(printed.out.strip())
+
+
 @pytest.mark.parametrize(("system", "name"), [("win32", "Windows"), ("darwin", "macOS")])
 def test_other_systems_are_refused(system, name, tmp_path, capfd, monkeypatch):
     monkeypatch.setattr(libraries, "SYSTEM", system)
@@ -139,6 +152,18 @@ class Late:
 late = Late()
 """
     assert output_of(sys.executable, "-c", script) == b"1\n"
+
+
+@NATIVE.needed
+@needs_libpython
+def test_the_benchmark(tmp_path):
+    """Its model here has only the signature of silero_vad."""
+    pytest.importorskip("onnxruntime")
+    graph = """(float[1, 576] input, float[2, 1, 128] state, int64 sr) => (output, stateN) {
+        output = ReduceMax(input) stateN = Add(state, output) }"""
+    onnx.save(model(graph), path := tmp_path / "vad.onnx")
+    printed = output_of(sys.executable, ROOT / "bench" / "c_api.py", "--model", path, "--rounds", "1", "--steps", "9")
+    assert printed.endswith(b"times as fast\n")
 
 
 @NATIVE.needed

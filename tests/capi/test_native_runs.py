@@ -36,7 +36,8 @@ def test_only_a_run_that_needs_a_stage_reaches_python(ours, python_calls):
         x, options = rand(20 + condition, 3), ours.CreateRunOptions()
         y, where = ours.compute(session, "y where", options, x=x, c=condition)
         ours.ReleaseRunOptions(options)
-        ours.ReleaseMemoryInfo(ours.CreateCpuMemoryInfo(0, 0))
+        ours.ReleaseMemoryInfo(ours.CreateMemoryInfo("Cpu", 0, 0, 0))
+        ours.GetSymbolicDimensions(ours.GetTypeInfo(ours.view(x)), [0, 0], 2)
         assert python_calls == ["Run"] * is_new and where.shape == (2, x.size)
         assert np.allclose(y.sum(1), 1) if condition else np.allclose(y, -x @ x.T, atol=1e-5)
     for rows in 5, 700, 2:  # The workspace grows.

@@ -8,7 +8,7 @@ from typing import Any
 
 from jitort.capi.core import NATIVE, SHARED, for_ever, function_at
 from jitort.capi.handles import new_handle, raise_status
-from jitort.capi.layout import Allocator, Handle, Kind, MemoryInfo
+from jitort.capi.layout import NOT_THE_CPU, Allocator, Handle, Kind, MemoryInfo
 from jitort.capi.memory import Texts, write_words
 from jitort.capi.table import SLOT_COUNT, VERSION, stub_name
 from jitort.ir.compiled.structs import Words
@@ -29,7 +29,7 @@ class Pairs:
 
 def require_cpu(info: MemoryInfo) -> None:
     if info.device_type:
-        raise InvalidArgument("jitort has memory only on the CPU, and the memory info names another device")
+        raise InvalidArgument(NOT_THE_CPU.decode())
 
 
 def CreateMemoryInfo(name: str, allocator_type: int, id: int, memory_type: int) -> MemoryInfo:

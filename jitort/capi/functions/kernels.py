@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from jitort.capi.functions.environment import checked_severity
 from jitort.capi.guard import call_client_for_each
 from jitort.capi.handles import Owned, handles_at, new_handle, object_of
 from jitort.capi.layout import Allocator, Handle, Kind, MemoryInfo, TypeInfo, Value
-from jitort.capi.memory import address_in, allocate, array_at, decode, encode, fill, fill_text, texts_at
+from jitort.capi.memory import address_in, allocate, array_at, copy_out_texts, decode, encode, fill, fill_text, texts_at
 from jitort.capi.values import (
     new_type_info,
     new_value,
@@ -26,10 +25,10 @@ from jitort.capi.values import (
     write_into,
 )
 from jitort.ir.compiled.signature import ValueInfo
-from jitort.ir.compiled.stage import HostStep
 from jitort.ir.compiled.structs import Words
 from jitort.ir.dtypes import DType
 from jitort.ir.errors import Fail, InvalidArgument
+from jitort.runtime.custom import NativeNode
 from jitort.runtime.logs import LEVELS, Log
 
 _WARNING = 2
@@ -44,13 +43,15 @@ class Node:
 
     def __init__(
         self,
-        step: HostStep,
+        known: NativeNode,
         inputs: list[DType | None],
         outputs: list[DType | None],
         log: Log,
         config: Mapping[str, str],
     ) -> None:
-        self.step, self.input_types, self.output_types, self.config = step, inputs, outputs, config
+        self.known, self.step = known, known.step
+        self.input_types, self.output_types, self.config = inputs, outputs, config
+        self.constants: dict[str, Owned[Value]] = {}  # those that the kernel has been lent
         self.logger = Owned(new_handle(Handle, Kind.Logger, log))
 
 
@@ -108,6 +109,11 @@ def KernelInfoGetAttributeArray_int64(node: Node, name: str, buffer: int, room: 
     fill(buffer, room, np.array(_attribute(node, name, int, True), np.int64).tobytes(), 8)
 
 
+def KernelInfoGetAttributeArray_string(node: Node, name: str, allocator: Allocator) -> tuple[int, int]:
+    texts = _attribute(node, name, str, True)
+    return copy_out_texts(allocator, texts), len(texts)
+
+
 def _item(items: Any, position: int) -> Any:
     if position not in range(len(items)):
         raise InvalidArgument(f"The index {position} is out of range: the count is {len(items)}")
@@ -145,7 +151,7 @@ def KernelInfo_GetOutputTypeInfo(node: Node, position: int) -> TypeInfo:
 
 
 def KernelInfo_GetNodeName(node: Node, buffer: int, room: int) -> None:
-    fill_text(buffer, room, ast.literal_eval(node.step.place.removeprefix(f"{node.step.operator} node ")))
+    fill_text(buffer, room, node.known.name)
 
 
 def KernelInfo_GetOperatorDomain(node: Node, buffer: int, room: int) -> None:
@@ -164,9 +170,10 @@ def KernelInfo_GetLogger(node: Node) -> Handle:
     return node.logger.handle
 
 
-def KernelInfoGetConstantInput_tensor(node: Node, position: int) -> tuple[bool, None]:
-    _item(node.step.inputs, position)
-    return False, None
+def KernelInfoGetConstantInput_tensor(node: Node, position: int) -> tuple[bool, Value | None]:
+    if not (load := node.known.constants.get(name := _item(node.step.inputs, position))):
+        return False, None
+    return True, (node.constants.get(name) or node.constants.setdefault(name, Owned(new_value(load())))).handle
 
 
 def KernelInfoGetAllocator(node: Node, memory_type: int) -> Allocator:
@@ -220,7 +227,7 @@ def KernelContext_GetGPUComputeStream(context: Context, *resource: int) -> None:
     """The CPU has no stream, and no other resource."""
 
 
-KernelContext_GetResource = KernelContext_GetGPUComputeStream
+KernelContext_GetResource = KernelContext_GetSyncStream = KernelContext_GetGPUComputeStream
 
 
 def KernelContext_ParallelFor(context: Context, function: int, total: int, batches: int, argument: int) -> None:

@@ -24,15 +24,16 @@ from jitort.ir.compiled.structs import Struct, Words
 from jitort.ir.dtypes import DType
 from jitort.ir.errors import Fail, InvalidArgument, InvalidGraph
 from jitort.ir.program import CustomDeclaration
-from jitort.runtime.custom import NativeOperator
+from jitort.runtime.custom import NativeNode, NativeOperator
 from jitort.runtime.logs import Log
 from jitort.runtime.options import SessionOptions
 from jitort.runtime.session.providers import CPU
 from jitort.runtime.system.embedding import global_function
 from jitort.runtime.system.locks import Lock
+from jitort.runtime.values.ort_value import element_type_of
 
 _REQUIRED, _OPTIONAL, _VARIADIC = range(3)
-_CHARACTERISTICS_SINCE, _STATUSES_SINCE = 8, 16
+_CHARACTERISTICS_SINCE, _STATUSES_SINCE, _VERSIONS_SINCE = 8, 16, 17
 _INT = 0xFFFF_FFFF
 
 
@@ -58,6 +59,9 @@ class _CustomOp(Struct):
     outputs_are_alike: int
     create_kernel_with_status: int
     compute_with_status: int
+    infer_shapes: int
+    start_version: int
+    end_version: int
 
     def ask(self, function: int, *arguments: int) -> int:
         return call_client("A custom operator", function, self.address, *arguments)
@@ -73,6 +77,8 @@ class _Definition:
         self.op = op = _CustomOp(address)
         self.inputs, self.outputs = self._formals("input"), self._formals("output")
         self.compute_with_status = op.since(_STATUSES_SINCE, "compute_with_status")
+        start, end = (op.since(_VERSIONS_SINCE, field) for field in ("start_version", "end_version"))
+        self.versions = range(op.ask(start) & _INT if start else 1, (op.ask(end) & _INT if end else _INT) + 1)
 
     def _formals(self, role: str) -> list[tuple[int, int]]:
         op, characteristic = self.op, self.op.since(_CHARACTERISTICS_SINCE, f"{role}_characteristic")
@@ -104,7 +110,8 @@ def _extended(formals: list[tuple[int, int]], count: int) -> list[tuple[int, int
 class _Kernel:
     """The client's own state for one node."""
 
-    def __init__(self, definition: _Definition, node: Node) -> None:
+    def __init__(self, definition: _Definition, types: tuple[int, ...], node: Node) -> None:
+        self.types = types
         self._definition, self._node, op, place = definition, node, definition.op, node.step.place
         info = Owned(new_handle(Handle, Kind.KernelInfo, node))  # A kernel may keep it.
         if create := op.since(_STATUSES_SINCE, "create_kernel_with_status"):
@@ -132,31 +139,58 @@ def _destroy(function: int, state: int, info: Owned[Handle]) -> None:
 
 
 class _Kernels:
-    """Those of one operator in one session. A node gets its kernel when it first runs, and its types are known."""
+    """Those of one operator in one session. A node whose types are open gets its kernel when it first runs."""
 
     def __init__(self, operator: NativeOperator, log: Log, config: Mapping[str, str]) -> None:
         self._addresses, self._log, self._config, self._lock = operator.definitions, log, config, Lock()
+        self._nodes: dict[tuple[str, ...], NativeNode] = {}  # by their outputs, as the kernels are
         self._kernels: dict[tuple[str, ...], _Kernel] = {}
+
+    def prepare(self, node: NativeNode) -> None:
+        self._nodes[node.step.outputs], definitions = node, self._definitions(node)
+        formals = _extended(definitions[0].inputs, len(node.step.inputs)) if len(definitions) == 1 else None
+        if not definitions or (formals is not None and all(type for type, _ in formals)):
+            types = [type for type, _ in formals or ()] + [0] * len(node.step.inputs)
+            given = tuple(type if name else 0 for name, type in zip(node.step.inputs, types))
+            self._kernels[node.step.outputs] = self._new_kernel(node, given)
 
     def run(self, step: HostStep, inputs: list[Any]) -> list[Any]:
         if not all(value is None or isinstance(value, np.ndarray) for value in inputs):
             raise InvalidArgument(f"{step.place}: the inputs of a custom operator must be tensors")
+        types = tuple(0 if value is None else element_type_of(value.dtype).code for value in inputs)
         if step.outputs not in self._kernels:
             with self._lock:
                 if step.outputs not in self._kernels:
-                    self._kernels[step.outputs] = self._new_kernel(step, inputs)
-        return self._kernels[step.outputs].run(inputs)
+                    node = self._nodes.get(step.outputs) or NativeNode(step, "", 0, {})
+                    self._kernels[step.outputs] = self._new_kernel(node, types)
+        if (kernel := self._kernels[step.outputs]).types != types:
+            raise _misfit(step, 0, types)
+        return kernel.run(inputs)
 
-    def _new_kernel(self, step: HostStep, inputs: list[Any]) -> _Kernel:
-        found = [None if value is None else dtypes.from_numpy(value.dtype) for value in inputs]
-        types = tuple(dtype.code if dtype else 0 for dtype in found)
-        fitting = [each for each in map(_Definition, self._addresses) if each.takes(types)]
+    def _definitions(self, node: NativeNode) -> list[_Definition]:
+        """Those of the latest start that has come by the node's version."""
+        found = [
+            each for each in map(_Definition, self._addresses) if not node.version or node.version in each.versions
+        ]
+        return [
+            each for each in found if not node.version or each.versions.start == max(it.versions.start for it in found)
+        ]
+
+    def _new_kernel(self, node: NativeNode, types: tuple[int, ...]) -> _Kernel:
+        step, fitting = node.step, [each for each in self._definitions(node) if each.takes(types)]
         if len(fitting) != 1:
-            raise InvalidGraph(f"{step.place}: {len(fitting)} of the operator's definitions take the inputs {found}")
+            raise _misfit(step, len(fitting), types)
         outputs = fitting[0].output_types(types, len(step.outputs))
         if any(step.outputs[len(outputs) :]):
             raise InvalidGraph(f"{step.place}: {len(step.outputs)} outputs are asked for, of {len(outputs)}")
-        return _Kernel(fitting[0], Node(step, found, outputs, self._log, self._config))
+        return _Kernel(
+            fitting[0], types, Node(node, [*map(dtypes.BY_CODE.get, types)], outputs, self._log, self._config)
+        )
+
+
+def _misfit(step: HostStep, count: int, types: tuple[int, ...]) -> InvalidGraph:
+    listed = [*map(dtypes.BY_CODE.get, types)]
+    return InvalidGraph(f"{step.place}: {count} of the operator's definitions take the inputs {listed} in this version")
 
 
 def register_domains(domains: Iterable[Domain], options: SessionOptions) -> None:
@@ -166,9 +200,10 @@ def register_domains(domains: Iterable[Domain], options: SessionOptions) -> None
                 continue
             name = text_at(op.ask(op.name))
             name = name if domain.name in ("", "ai.onnx") else f"{domain.name}.{name}"
-            known = options._operators.get(name)
-            others = options._operators.pop(name).definitions if isinstance(known, NativeOperator) else ()  # type: ignore[union-attr]
-            definitions = tuple(dict.fromkeys((*others, op.address)))
+            definitions: tuple[int, ...] = (op.address,)
+            if isinstance(known := options._operators.get(name), NativeOperator):
+                del options._operators[name]
+                definitions = tuple(dict.fromkeys((*known.definitions, op.address)))
             options._register(NativeOperator(CustomDeclaration(name), definitions, _Kernels, domain.library))
 
 

@@ -103,6 +103,14 @@ def EnableProfiling(wrapped: Options, prefix: str) -> None:
     wrapped.options.enable_profiling, wrapped.options.profile_file_prefix = True, prefix
 
 
+def GetMemPatternEnabled(wrapped: Options) -> bool:
+    return wrapped.options.enable_mem_pattern
+
+
+def GetSessionExecutionMode(wrapped: Options) -> int:
+    return wrapped.options.execution_mode
+
+
 def AddFreeDimensionOverride(wrapped: Options, denotation: str, size: int) -> None:
     wrapped.options.add_free_dimension_override_by_denotation(denotation, size)
 

@@ -168,6 +168,7 @@ def SessionEndProfiling(session: Session, allocator: Allocator) -> str:
 
 
 SessionGetProfilingStartTimeNs = Session.get_profiling_start_time_ns
+SessionReleaseCapturedGraph = Session.release_captured_graph
 SessionGetModelMetadata = Session.get_modelmeta
 
 

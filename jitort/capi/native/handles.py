@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
-from jitort.capi.layout import Allocator, Code, Handle, IoBinding, Kind, MemoryInfo, RunOptions, Status, Value
+from jitort.capi.layout import (
+    IN_PYTHON,
+    Allocator,
+    Code,
+    Handle,
+    IoBinding,
+    Kind,
+    MemoryInfo,
+    RunOptions,
+    Status,
+    Value,
+)
 from jitort.capi.native.system import (
     PyGILState_Ensure,
     PyGILState_Release,
     aligned_alloc,
     calloc,
     python_is_running,
+    same_text,
     shared,
     strlen,
 )
@@ -155,6 +167,11 @@ def CreateCpuMemoryInfo(allocator_type: int, memory_type: int, out: Words) -> in
     if info:
         info.name, info.allocator_type, info.memory_type = shared().info.name, allocator_type, memory_type
     return give(out, info.address)
+
+
+def CreateMemoryInfo(name: int, allocator_type: int, id: int, memory_type: int, out: Words) -> int:
+    is_cpu = not id and same_text(name, shared().info.name)
+    return CreateCpuMemoryInfo(allocator_type, memory_type, out) if is_cpu else IN_PYTHON
 
 
 def MemoryInfoGetName(info: MemoryInfo, out: Words) -> None:

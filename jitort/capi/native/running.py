@@ -9,6 +9,7 @@ from __future__ import annotations
 from jitort.capi.layout import (
     IN_PYTHON,
     NO_TWIN,
+    NOT_THE_CPU,
     OVERLAPS,
     Allocator,
     Call,
@@ -37,7 +38,6 @@ from jitort.ir.compiled.abi import Value as DriverValue
 from jitort.ir.compiled.structs import WORD, Words
 
 _MOST_SPARE = 1 << 28  # bytes of a workspace
-_NO_CPU = b"jitort has memory only on the CPU, and the memory info names another device"
 
 
 def Run(
@@ -204,8 +204,8 @@ def deliver(runner: Runner, plan: Plan, call: Call, results: ValueList) -> int:
     status: int = Code.OK
     for n in range(call.output_count):
         value, given, results[n] = runner.outputs[plan.request.asked[n]], call.outputs[n], Value(0)
-        does_fit = given and fits(given, value.type, value.shape, value.rank)
-        if given and not does_fit and not (call.are_replaceable and call.are_replaceable[n]):
+        does_fit = value and given and fits(given, value.type, value.shape, value.rank)
+        if not value or (given and not does_fit and not (call.are_replaceable and call.are_replaceable[n])):
             status = IN_PYTHON
         elif not does_fit or given.data != value.data:
             results[n] = as_tensor(value)
@@ -307,7 +307,7 @@ def BindOutput(binding: IoBinding, name: int, value: Value) -> int:
 
 
 def BindOutputToDevice(binding: IoBinding, name: int, info: MemoryInfo) -> int:
-    return invalid(_NO_CPU) if info.device_type else BindOutput(binding, name, Value(0))
+    return invalid(NOT_THE_CPU) if info.device_type else BindOutput(binding, name, Value(0))
 
 
 def place_of(name: int, names: Words, count: int, values: ValueList, known: Words) -> int:

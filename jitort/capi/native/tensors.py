@@ -2,8 +2,19 @@
 
 from __future__ import annotations
 
-from jitort.capi.layout import IN_PYTHON, MOST_RANK, Allocator, Code, Form, Kind, MemoryInfo, TypeInfo, Value
-from jitort.capi.native.handles import drop, failure, give, hold, invalid, new_handle, out_of_memory
+from jitort.capi.layout import (
+    IN_PYTHON,
+    MOST_RANK,
+    NOT_THE_CPU,
+    Allocator,
+    Code,
+    Form,
+    Kind,
+    MemoryInfo,
+    TypeInfo,
+    Value,
+)
+from jitort.capi.native.handles import constant, drop, failure, give, hold, invalid, new_handle, out_of_memory
 from jitort.capi.native.system import shared
 from jitort.codegen.driver.primitives import memmove, store_int32
 from jitort.codegen.llvm.translator import call_address
@@ -12,7 +23,6 @@ from jitort.ir.compiled.structs import WORD, Words
 from jitort.ir.dtypes import STRING
 
 _TOO_MANY = 2.0**62  # elements
-_NO_CPU = b"jitort has memory only on the CPU, and the memory info names another device"
 
 
 def element_bits(type: int) -> int:
@@ -59,7 +69,7 @@ def CreateTensorWithDataAsOrtValue(
 ) -> int:
     if type == STRING.code:
         return invalid(b"Strings cannot lie in the caller's memory. Use CreateTensorAsOrtValue and FillStringTensor")
-    status = invalid(_NO_CPU) if info.device_type else check_tensor(type, shape, rank)
+    status = invalid(NOT_THE_CPU) if info.device_type else check_tensor(type, shape, rank)
     if status:
         return status
     value = new_tensor(type, shape, rank)
@@ -85,7 +95,7 @@ def CreateTensorAsOrtValue(allocator: Allocator, shape: Words, rank: int, type: 
     if type == STRING.code:
         return IN_PYTHON
     info = info_of(allocator)
-    status = invalid(_NO_CPU) if info.device_type else check_tensor(type, shape, rank)
+    status = invalid(NOT_THE_CPU) if info.device_type else check_tensor(type, shape, rank)
     if status:
         return status
     value = with_data_from(allocator, new_tensor(type, shape, rank))
@@ -236,6 +246,15 @@ def GetDimensions(info: TypeInfo, sizes: Words, room: int) -> int:
     if count and not sizes:
         return invalid(b"The array for the dimensions is null")
     memmove(sizes.address, info.shape.address, count * WORD)
+    return Code.OK
+
+
+def GetSymbolicDimensions(info: TypeInfo, names: Words, room: int) -> int:
+    """Those of a value's own type have no names."""
+    if info.object or not names or room < 0:
+        return IN_PYTHON
+    for axis in range(min(info.rank, room)):
+        names[axis] = constant(b"")
     return Code.OK
 
 
