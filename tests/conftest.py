@@ -16,7 +16,7 @@ class _Absent(types.ModuleType):
     """Stands for a package that is not installed. A test that uses it is skipped from there on."""
 
     def __getattr__(self, name):
-        if name.startswith("_"):
+        if name.startswith("_") and name not in ("__path__", "__version__"):
             raise AttributeError(name)
         pytest.skip(f"{self.__name__} is not installed", allow_module_level=True)
 

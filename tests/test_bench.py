@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from support import model
+from systems import needs_proc
 
 from jitort.codegen.llvm.backend import assembly
 from jitort.ir.target import TARGETS
@@ -56,6 +57,7 @@ def test_different_outputs_get_no_time(bench, tmp_path):
     assert "differ" in results["jitort"]["failure"] and bench("results").speedup(results) is None
 
 
+@needs_proc
 def test_a_start_is_measured_cold_and_warm_and_only_if_it_is_right(bench, tmp_path):
     startup, path, feeds = bench("startup"), tmp_path / "m.onnx", {"x": np.ones(64, np.float32)}
     onnx.save(model("(float[64] x) => (float[64] y) { y = Neg(x) }"), path)

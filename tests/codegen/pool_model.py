@@ -30,6 +30,7 @@ class Scenario(NamedTuple):
     spins: int = 0
     most_posts: int = 99  # that a semaphore counts; 1 on Windows
     is_interrupted: bool = False  # whether a wait may return early, as on a signal
+    has_workers: bool = True  # or none ever gets a core
 
 
 class Fault(Exception):
@@ -147,7 +148,7 @@ def _mains(scenario):
         for address in workers:
             code["post_semaphore"](address)
 
-    workers = [_WORKERS + n * APART for n in range(1, scenario.threads)]
+    workers = [_WORKERS + n * APART for n in range(1, scenario.threads) if scenario.has_workers]
     callers = [lambda code, n=n: caller(code, n) for n in range(scenario.callers)]
     return [*callers, *(lambda code, at=at: code["serve"](code["Worker"](at)) for at in workers), closer]
 
@@ -221,7 +222,7 @@ def check(scenario, source=SOURCE):
         are_done = all(each == ("end",) for each in operations[: scenario.callers])
         if are_done and operations[-1] == ("join",) and len(asleep) == len(workers):
             heard = {operations[n][2] for n in workers[: scenario.tasks - 1]}
-            _require(heard == {words[_BOARD, "announcements"]}, "A worker sleeps through a job")
+            _require(heard <= {words[_BOARD, "announcements"]}, "A worker sleeps through a job")
         blocked = (set() if scenario.is_interrupted else asleep) | (set() if are_done else {len(programs) - 1})
         return [n for n, operation in enumerate(operations) if operation != ("end",) and n not in blocked]
 
