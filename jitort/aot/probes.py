@@ -60,7 +60,8 @@ def as_written(sizes: Asked) -> str:
 class Space:
     """All the shapes that a warm-up is asked for."""
 
-    def __init__(self, dimensions: Dimensions, survey: Survey) -> None:
+    def __init__(self, dimensions: Dimensions, survey: Survey, defaults: Point) -> None:
+        """`defaults` are for the dimensions that are neither asked for nor sampled. Others of those are guessed."""
         infos, dims, common, sample = dimensions.infos, dimensions.asked, dimensions.common, survey.samples
         self.infos, self._sample, self._asked = infos, sample, set(dims)
         alike = [
@@ -75,7 +76,10 @@ class Space:
         self._most_swept = _MOST_SWEPT
         self._totals = total_lengths(infos)
         required = {common.get(name, name): size for name, size in survey.required_sizes.items()}
-        sampled, caches = required | sizes_in(infos, sample), cache_lengths(infos)
+        unasked = {
+            common.get(name, name): size for name, size in defaults.items() if common.get(name, name) not in dims
+        }
+        sampled, caches = unasked | required | sizes_in(infos, sample), cache_lengths(infos)
         for number, name in enumerate(open_dimensions(infos)):
             if name not in dims:
                 guesses = [1] if name in self._leaders else [*[0] * (name in caches), 1, 32 * (number + 2)]

@@ -83,7 +83,7 @@ class Warmer:
         sample = {info.name: admit(info, job.inputs[info.name]) for info in entry.available if info.name in job.inputs}
         self.survey.samples = sample
         dimensions = Dimensions(entry.available, self.survey.equal_dimensions, job.dims)
-        self._space = Space(dimensions, self.survey)
+        self._space = Space(dimensions, self.survey, self._default_sizes())
         self._met: set[str] = set()  # the keys of first stages that lead on
         self._point: Point = {}  # that is being tried
         self.compilations = 0
@@ -153,6 +153,9 @@ class Warmer:
         self.store.keep_stage(entry, stage, specialised=fixed != entry)
         self.compilations += 1
         return stage
+
+    def _default_sizes(self) -> Point:
+        return {}
 
     def _new_session(self) -> Session:
         session, loader = Session(self._options), self.loader

@@ -68,6 +68,10 @@ CASES = {
         [(np.array([-2.5, -1, 0, 0.3, 7, 1e300, np.inf, -np.inf, np.nan]),)],
     ),
     "an output twice": (model("(float[N] x) => (y, x, y, z) { y = Neg(x) z = Abs(x) }"), [(rand(3),)]),
+    "a long window": (
+        model("(float[B, 1, T] x, int64 sr) => (y) { y = Conv(x, w) }", w=rand(2, 1, 256)),
+        [(rand(*shape), i64(16000)) for shape in [(1, 1, 256), (3, 1, 576)]],
+    ),
     "no inputs": (model("() => (y) { y = Neg(w) }", w=rand(3)), [()]),
 }
 

@@ -39,7 +39,7 @@ class Exporter(Warmer):
         self.outputs = tuple(info for info in loader.signature.outputs if info.name in job.outputs or not job.outputs)
         loader.signature = loader.signature._replace(outputs=self.outputs)
         super().__init__(loader, options, job._replace(outputs=(), carried={}))
-        self.first, self._model = self._entries[0], self.survey._model
+        self.first, self._model = self._entries[0], self.survey.model
         self._unbounded: dict[str, None] = {}  # the dimensions whose sweeps were given up
         self._landmarks: list[Point] = []
         self._endless: list[Point] = []
@@ -121,6 +121,10 @@ class Exporter(Warmer):
             yield f"needs a program for each size of {names}, and has only some. List those that you need with --dim"
         if not all(stages for entry, stages in self.stages_by_entry().items() if entry in self.coverage.hidden):
             yield "has parts that no sample reached, and fails there. Export it with --inputs that reach them"
+
+    def _default_sizes(self) -> Point:
+        """The sweeps start from sizes that the model takes."""
+        return self.survey.typical_sizes
 
     def _within_budget(self, varied: Sequence[str], trials: Iterable[T], is_small: bool) -> Iterator[T]:
         """It gives up where each size evidently needs a stage of its own, or takes a lowering to be refused."""

@@ -49,7 +49,7 @@ def export(
     `dims` and `inputs` are as for `warmup`. The library gives only the `outputs`, in the model's order. Of several
     targets in `cpu`, it runs the best that the processor has.
     """
-    require_elf("jitort export")
+    require_elf("Export")
     check_name(name)
     source, job = job_for(model_source(model), dims, inputs, outputs, None, progress)
     options = quiet(sess_options)

@@ -42,8 +42,8 @@ _MOST_DOUBTS = 8  # Each takes up to three more lowerings.
 class Survey:
     def __init__(self, files: ModelFiles, settings: Settings, replacements: Mapping[str, np.ndarray] = {}) -> None:
         is_supported = partial(supported, custom={each.operator for each in settings.custom})
-        self._model = compiling(partial(read_model, files, is_supported, replacements=replacements))
-        self.files, self._settings, self.signature = files, settings, self._model.signature
+        self.model = compiling(partial(read_model, files, is_supported, replacements=replacements))
+        self.files, self._settings, self.signature = files, settings, self.model.signature
         self._infos = self.signature.inputs
         self.samples: Mapping[str, Any] = {}  # admitted inputs, for those that cannot be made up
 
@@ -70,7 +70,7 @@ class Survey:
             for pair in self._equalities(lowered, are_required=True):
                 join(*pair)
             if any(isinstance(step, HostStep) for step in lowered.interface.steps):  # as for text in a pipeline
-                for columns in roles.joined_columns(self._model.graphs[0], self.signature, lowered.values):
+                for columns in roles.joined_columns(self.model.graphs[0], self.signature, lowered.values):
                     for pair in pairwise(dimension_name(info, 0) for info in self._infos if info.name in columns):
                         join(*pair)
             # A guard says only that the sizes are equal here. If that is required as well, it goes unsaid.
@@ -87,6 +87,11 @@ class Survey:
         pairs = self._equalities(self._typical[1], are_required=False) if self._typical else ()
         return list(dict.fromkeys(pair for pair in pairs if pair[0] != pair[1]))
 
+    @property
+    def typical_sizes(self) -> dict[str, int]:
+        """Some that the model takes, if any were found."""
+        return self._typical[0] if self._typical else {}
+
     @cached_property
     def required_sizes(self) -> dict[str, int]:
         """Of dimensions that are open in name only."""
@@ -99,11 +104,11 @@ class Survey:
 
     @cached_property
     def tables(self) -> Tables:
-        return roles.indexed_tables(self._model.graphs[0], self.signature, self._shape)
+        return roles.indexed_tables(self.model.graphs[0], self.signature, self._shape)
 
     @cached_property
     def caches(self) -> dict[str, str]:
-        return roles.extended_caches(self._model.graphs[0], self.signature)
+        return roles.extended_caches(self.model.graphs[0], self.signature)
 
     @cached_property
     def _typical(self) -> tuple[dict[str, int], LoweredStage] | None:
@@ -123,7 +128,7 @@ class Survey:
     def _lower(self, entry: Entry, samples: Sequence[Sample]) -> LoweredStage:
         def lower() -> LoweredStage:
             with DefaultFloatMode():
-                return lower_stage(self._model, entry, dict(zip(entry.arguments, samples)), self._settings)
+                return lower_stage(self.model, entry, dict(zip(entry.arguments, samples)), self._settings)
 
         return compiling(lower)
 
@@ -157,8 +162,8 @@ class Survey:
         }
 
     def _shape(self, name: str) -> list[roles.Extent] | None:
-        if name in self._model.weights:
-            return [*self._model.weights[name].shape]
+        if name in self.model.weights:
+            return [*self.model.weights[name].shape]
         if not self._typical or not isinstance(value := self._typical[1].values.get(name), Tensor):
             return None
         names = self._names(self._typical[1])
