@@ -13,7 +13,8 @@ from jitort.ir.compiled.stage import Entry
 from jitort.ir.program import Settings
 from jitort.runtime.system import processor
 
-RUNNABLE = [target.name for target in processor.runnable_targets()]
+# Those with bfloat16 have icelake's code.
+RUNNABLE = [target.name for target in processor.runnable_targets() if "avx512bf16" not in target.features]
 
 
 @pytest.fixture

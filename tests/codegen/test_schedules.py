@@ -1,6 +1,5 @@
 """Products, convolutions and attention against onnxruntime, with sizes around the tiles, on every kind of target."""
 
-import platform
 import re
 from collections import OrderedDict
 from dataclasses import replace
@@ -16,6 +15,7 @@ from jitort.ir.compiled.stage import Entry
 from jitort.ir.program import Settings
 from jitort.ir.target import TARGETS
 from jitort.runtime.execution.store import MemoryStore
+from jitort.runtime.system.libraries import ARCHITECTURE
 from jitort.runtime.system.processor import runnable_targets
 
 BASELINE, *_, BEST = [*runnable_targets(), *runnable_targets()[-1:]]
@@ -189,7 +189,7 @@ def test_no_division_reaches_the_innermost_loop(monkeypatch, tmp_path):
     proto = model_for("y = MatMul(x, w)", feeds, open_shapes=True, w=rand(512, 512))
     compiler = Compiler(proto.SerializeToString(), Settings("znver3"))
     compiler.stage(Entry(compiler.signature.inputs, ("y",)), samples(feeds), MemoryStore())
-    blocks = re.split(r"^(?=\.LBB)", next(tmp_path.glob("*.s")).read_text(), flags=re.MULTILINE)
+    blocks = re.split(r"^(?=\.LBB)", "".join(path.read_text() for path in tmp_path.glob("*.s")), flags=re.MULTILINE)
     hottest = max(blocks, key=lambda block: block.count("vfmadd"))
     assert f"jne\t{hottest.partition(':')[0]}\n" in hottest and "div" not in hottest
 
@@ -201,7 +201,7 @@ def test_every_family_of_targets_compiles(name, instruction, monkeypatch, tmp_pa
     compiler = Compiler(attention_model().SerializeToString(), Settings(name))
     compiler.stage(Entry(compiler.signature.inputs, ("y",)), samples(attention_feeds(5, 7)), MemoryStore())
     assert {path.suffix for path in tmp_path.iterdir()} == {".graph", ".script", ".loops", ".ll", ".s"}
-    assert instruction in next(tmp_path.glob("*.s")).read_text()
+    assert instruction in "".join(path.read_text() for path in tmp_path.glob("*.s"))
     assert build_driver(TARGETS[name].architecture).content
 
 
@@ -236,7 +236,7 @@ def test_pool_whose_kernel_is_far_larger_than_its_input(pool):
 
 @pytest.mark.parametrize("stride", [1, 2])
 def test_an_expansion_and_its_windows_overlap_on_strips(stride, monkeypatch):
-    monkeypatch.setenv("JITORT_CPU", "x86-64" if platform.machine() == "x86_64" else "armv8")
+    monkeypatch.setenv("JITORT_CPU", "x86-64" if ARCHITECTURE == "x86_64" else "armv8")
     nodes = f"""e = Conv(x, wide)  r = Relu(e)  d = Conv<group=24, pads=[1,1,1,1], strides=[{stride},{stride}]>(r, taps)
         y = Conv(d, narrow)"""
     feeds, weights = dict(x=rand(2, 4, 112, 60)), dict(wide=rand(24, 4, 1, 1), taps=rand(24, 1, 3, 3))
