@@ -180,7 +180,7 @@ def compute(session: Session, inputs: int, outputs: int) -> int:
             say(message, b"No exported program serves the shape or the values of ")
             say(message, b"the inputs " if is_first else b"what the model has computed from the inputs ")
             say_inputs(message, inputs)
-            say(message, b". If they are valid, export the model with them as --inputs, or with their sizes as --dim")
+            say(message, b". They may not fit the model. If they do, export it with them as --inputs or --dim")
             return INVALID_ARGUMENT
     return say_failure(message, run, status)
 

@@ -75,7 +75,7 @@ def say_inputs(message: int, inputs: int) -> None:
     """Neighbours of one shape are named once, as a decoder has dozens."""
     input = the_model().inputs
     for n in range(the_model().input_count):
-        if n < 2 or not have_one_shape(tensor_at(inputs, n - 1), tensor_at(inputs, n)):
+        if not n or not have_one_shape(tensor_at(inputs, n - 1), tensor_at(inputs, n)):
             say(message, b", %s " if n else b"%s ", input.name)
             say_tensor(message, tensor_at(inputs, n))
         input = input.next
