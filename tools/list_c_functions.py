@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from jitort.capi.bridge import IN_PYTHON, native_function
+from jitort.capi.bridge import PYTHON_FUNCTIONS, native_function
 from jitort.capi.table import FUNCTIONS, Function
 
 PAGE = Path(__file__).parents[1] / "docs" / "c-api-functions.md"
@@ -29,7 +29,7 @@ def place(function: Function) -> str:
         return "not"
     if not native_function(function):
         return "in Python"
-    return "mostly natively" if function.name in IN_PYTHON else "natively"
+    return "mostly natively" if function.name in PYTHON_FUNCTIONS else "natively"
 
 
 def page() -> str:

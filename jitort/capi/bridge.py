@@ -25,7 +25,7 @@ from jitort.capi.layout import (
     Value,
 )
 from jitort.capi.memory import copy_out_text, text_at
-from jitort.capi.table import ALL_SLOTS, FUNCTIONS, Function, Parameter
+from jitort.capi.table import ALL_SLOTS, FUNCTIONS, OTHER_APIS, Function, Parameter
 from jitort.ir import dtypes
 from jitort.ir.compiled.structs import WORD, Pointer, Words
 from jitort.ir.errors import Error
@@ -34,7 +34,7 @@ from jitort.runtime.options import SessionOptions
 GATE = NATIVE["enter"]  # what a library looks for here
 
 _MODULES = devices, environment, kernels, operators, options, running, sessions, sparse, values
-IN_PYTHON: dict[str, Callable[..., Any]] = {
+PYTHON_FUNCTIONS: dict[str, Callable[..., Any]] = {
     function.name: vars(module)[function.name]
     for module in _MODULES
     for function in FUNCTIONS.values()
@@ -44,6 +44,7 @@ IN_PYTHON: dict[str, Callable[..., Any]] = {
 _STRUCTS = {struct.__name__: struct for struct in (Allocator, IoBinding, MemoryInfo, RunOptions, TypeInfo, Value)}
 _CHECKS = {"int": Check.INT, "bool": Check.BOOL, "long": Check.NONE, "size": Check.NONE}
 _NARROW: dict[str, Any] = {"int": ctypes.c_int32, "float": ctypes.c_float}
+_OTHER_API = "This function of OrtCompileApi, OrtModelEditorApi, OrtEpApi or OrtInteropApi"
 _MISTAKES = RuntimeError, TypeError, ValueError, OverflowError  # as the Python API refuses an argument
 
 
@@ -60,7 +61,7 @@ def native_function(function: Function) -> int:
 
 
 def _take_call(slot: int, arguments: int, refused: int) -> int:
-    function = FUNCTIONS.get(slot) or Function(f"The function in slot {slot}")
+    function = FUNCTIONS.get(slot) or Function(_OTHER_API if slot == OTHER_APIS else f"The function in slot {slot}")
     try:
         if function.parameters is None:
             return _failed(function, Code.NOT_IMPLEMENTED, f"{function.name} is not implemented in jitort")
@@ -85,7 +86,10 @@ def _failed(function: Function, code: int, message: str) -> int:
 def _call(function: Function, arguments: list[tuple[Parameter, int]]) -> int:
     given = [_read(parameter.type, word) for parameter, word in arguments if not parameter.is_result]
     places = [(parameter.type, word) for parameter, word in arguments if parameter.is_result]
-    returned = IN_PYTHON[function.name](*given)
+    for type, place in places:
+        if type in Kind.__members__:
+            Words(place)[0] = 0  # A client may release it even if the call fails.
+    returned = PYTHON_FUNCTIONS[function.name](*given)
     if function.result == "value":
         return returned.address if isinstance(returned, Pointer) else returned or 0
     for (type, place), result in zip(places, returned if len(places) > 1 else [returned]):
@@ -130,7 +134,7 @@ def _share() -> None:
     slots = for_ever({number: _slot(function) for number, function in FUNCTIONS.items()})
     table = for_ever(Words.new([slots.get(number, 0) for number in ALL_SLOTS]))
     SHARED.slots, SHARED.bridge = Slots(table.address - ALL_SLOTS.start * WORD), id(for_ever(_take_call))
-    SHARED.interrupt = id(KeyboardInterrupt)
+    SHARED.exception = id(Exception)
     SHARED.out_of_memory = Status(new_status(Code.FAIL, "Cannot allocate memory"))
     SHARED.type_count = max(dtypes.BY_CODE) + 1
     SHARED.element_bits = for_ever(Words.new([0] * SHARED.type_count))

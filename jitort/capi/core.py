@@ -7,6 +7,7 @@ from typing import Any
 
 from jitort.capi.layout import Shared
 from jitort.capi.table import SLOT_COUNT, stub_name
+from jitort.ir import errors
 from jitort.ir.compiled.image import Image
 from jitort.ir.compiled.structs import Words
 from jitort.loader import compiling
@@ -15,6 +16,7 @@ from jitort.runtime.cache.disk import DiskStore
 from jitort.runtime.cache.prebuilt import prebuilt_c_api
 from jitort.runtime.execution.driver import python_functions
 from jitort.runtime.execution.store import MemoryStore
+from jitort.runtime.system.functions import function_address
 from jitort.runtime.system.libraries import ARCHITECTURE
 from jitort.runtime.system.loading import LoadedImage
 
@@ -33,6 +35,10 @@ def function_at(address: int, parameter_count: int) -> Any:
 def _image() -> Image:
     if found := prebuilt_c_api(ARCHITECTURE):
         return found
+    try:
+        function_address("aligned_alloc")
+    except errors.Fail:
+        raise errors.NotImplemented("This system lacks the C API, which libraries of custom operators call") from None
     key, folder = f"capi-{ARCHITECTURE}", cache_folder({})
     store = DiskStore(folder, None) if folder and folder.limit else MemoryStore()
     return store.find_code(key) or store.ensure_code(key, lambda: compiling(_build))

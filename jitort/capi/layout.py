@@ -208,7 +208,7 @@ class Shared(Struct):
 
     slots: Slots
     bridge: int  # the Python function that takes a call
-    interrupt: int  # the class KeyboardInterrupt
+    exception: int  # the class Exception
     allocator: Allocator
     info: MemoryInfo  # of that allocator
     out_of_memory: Status

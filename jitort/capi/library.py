@@ -72,7 +72,7 @@ def link_into_stand_in(path: str) -> None:
 
 
 def library_content() -> bytes:
-    require_elf("jitort library")
+    require_elf("This command")
     exports = {function.name: stub_name(slot) for slot, function in FUNCTIONS.items() if slot < 0}
     return shared_library(
         _objects(),

@@ -10,6 +10,7 @@ from jitort.capi.slots import SLOTS
 VERSION = "1.32.0"  # the release of onnxruntime that the library stands in for
 # Clients of later releases work too, as far as they call only what the table has.
 NEWEST_VERSION, SLOT_COUNT = 60, 768
+OTHER_APIS = SLOT_COUNT - 1  # This slot never gets a function. It fills the tables of GetCompileApi and its like.
 MOST_PARAMETERS = 12
 
 _LINE = re.compile(r" *(-?\d+) (\w+)(?:\((.*)\))?(?: -> (\w+))?(?:  # (.*))?")

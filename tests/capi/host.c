@@ -99,6 +99,12 @@ static void at_exit(void) {
   puts("done");
 }
 
+static void open_late(void) {
+  OrtStatus *status = api->CreateSession(env, path, NULL, &session);
+  REQUIRE(status && !session);
+  puts(api->GetErrorMessage(status));
+}
+
 static void on_signal(int number) { printf("signal %d\n", number); }
 
 int main(int count, char **arguments) {
@@ -119,6 +125,7 @@ int main(int count, char **arguments) {
   signal(SIGCHLD, on_signal);
   for (int i = 1; i < 32; i++) sigaction(i, NULL, &before[i]);
   if (!strcmp(scenario, "manners")) atexit(at_exit);
+  if (!strcmp(scenario, "late")) atexit(open_late);
   check(api->CreateEnv(ORT_LOGGING_LEVEL_ERROR, "host", &env));
   session = open_session();
   run(session, 3, 0, "x");
@@ -128,6 +135,7 @@ int main(int count, char **arguments) {
     REQUIRE(!strcmp(setlocale(LC_ALL, NULL), "C") && !getenv("LC_CTYPE"));
     return 0;
   }
+  if (!strcmp(scenario, "late")) return 0;
   if (!strcmp(scenario, "memory")) {
     repeat(1000, 100);
     long start = resident_kilobytes();

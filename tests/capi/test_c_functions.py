@@ -5,6 +5,7 @@ import inspect
 import json
 import runpy
 import threading
+import time
 from ctypes import CFUNCTYPE, c_char_p, c_int, c_int64
 from pathlib import Path
 
@@ -35,7 +36,7 @@ from c_client import (
 from support import model, rand
 
 import jitort
-from jitort.capi.table import FUNCTIONS, NEWEST_VERSION, SLOT_COUNT, SLOT_OF
+from jitort.capi.table import FUNCTIONS, NEWEST_VERSION, OTHER_APIS, SLOT_OF
 
 pytestmark = needs_elf
 
@@ -584,7 +585,7 @@ def test_adapters(ort, tmp_path):
 
 def test_every_other_slot_says_that_it_is_not_implemented(ours):
     assert [slot for slot in FUNCTIONS if slot >= 0] == list(range(max(FUNCTIONS) + 1))
-    for slot in range(min(FUNCTIONS), SLOT_COUNT):
+    for slot in range(min(FUNCTIONS), OTHER_APIS):
         function = FUNCTIONS.get(slot)
         if function and function.parameters is None and function.result != "status":
             assert ours.raw(slot) == 0
@@ -592,14 +593,30 @@ def test_every_other_slot_says_that_it_is_not_implemented(ours):
             with pytest.raises(Refused, match=function.name if function else str(slot)) as raised:
                 ours.check(ours.raw(slot))
             assert raised.value.code == NOT_IMPLEMENTED
-    assert all(words_at(ours.GetCompileApi(), 64)) and not ours.GetTrainingApi(24)
+    with pytest.raises(Refused, match="OrtCompileApi"):
+        ours.check(CFUNCTYPE(c_int64)(words_at(ours.GetCompileApi(), 9)[8])())
+    assert not ours.GetTrainingApi(24)
+
+
+@pytest.mark.parametrize("exception", [KeyboardInterrupt, SystemExit])
+def test_what_a_signal_handler_raises_reaches_a_python_host(ours, exception, monkeypatch):
+    def interrupted():
+        raise exception
+
+    from jitort.capi.bridge import PYTHON_FUNCTIONS
+
+    monkeypatch.setitem(PYTHON_FUNCTIONS, "CreateSessionOptions", interrupted)
+    with pytest.raises(exception):
+        ours.raw("CreateSessionOptions", (result := words([1])).ctypes.data)
+        time.sleep(0.01)
+    assert result[0] == 0
 
 
 def test_the_table_lists_what_is_implemented(ours):
-    from jitort.capi.bridge import IN_PYTHON, native_function
+    from jitort.capi.bridge import PYTHON_FUNCTIONS, native_function
 
     for function in FUNCTIONS.values():
-        assert (function.parameters is not None) == bool(function.name in IN_PYTHON or native_function(function))
+        assert (function.parameters is not None) == bool(function.name in PYTHON_FUNCTIONS or native_function(function))
         assert not native_function(function) or len(function.parameters) <= 8  # as many as the gate passes
 
 

@@ -86,6 +86,12 @@ def test_the_host_keeps_its_signals_locale_and_exit(folder):
 
 @NATIVE.needed
 @needs_libpython
+def test_an_exit_handler_is_kept_from_a_compiler_that_has_been_destroyed(folder):
+    assert host(folder, "late").startswith("The process is exiting")
+
+
+@NATIVE.needed
+@needs_libpython
 def test_eight_threads_share_a_session(folder):
     assert host(folder, "threads") == "done\n"
 

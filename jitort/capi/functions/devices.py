@@ -10,7 +10,7 @@ from jitort.capi.core import NATIVE, SHARED, for_ever, function_at
 from jitort.capi.handles import new_handle, raise_status
 from jitort.capi.layout import NOT_THE_CPU, Allocator, Handle, Kind, MemoryInfo
 from jitort.capi.memory import Texts, write_words
-from jitort.capi.table import SLOT_COUNT, VERSION, stub_name
+from jitort.capi.table import OTHER_APIS, VERSION, stub_name
 from jitort.ir.compiled.structs import Words
 from jitort.ir.errors import InvalidArgument
 from jitort.runtime.session.hardware import OrtEpDevice, OrtHardwareDevice, get_ep_devices
@@ -80,8 +80,8 @@ def GetTrainingApi(version: int) -> None:
 
 @cache
 def GetCompileApi() -> Words:
-    """The C# wrapper reads this table when it starts. The last slot never gets a function, so it refuses."""
-    return for_ever(Words.new([NATIVE[stub_name(SLOT_COUNT - 1)]] * 256))
+    """The C# wrapper reads this table when it starts."""
+    return for_ever(Words.new([NATIVE[stub_name(OTHER_APIS)]] * 256))
 
 
 GetModelEditorApi = GetEpApi = GetInteropApi = GetCompileApi

@@ -13,6 +13,7 @@ import numpy as np
 from jitort.api import InferenceSession
 from jitort.capi import layout
 from jitort.capi.core import SHARED
+from jitort.capi.exiting import unless_exiting
 from jitort.capi.functions.devices import ep_devices, require_cpu
 from jitort.capi.functions.environment import Environment, Memory, Threading
 from jitort.capi.functions.operators import register_domains
@@ -22,8 +23,9 @@ from jitort.capi.layout import Allocator, Kind, MemoryInfo, TypeInfo
 from jitort.capi.memory import Texts, array_at, copy_out_texts, write_words
 from jitort.capi.plans import Plans
 from jitort.capi.values import new_type_info
-from jitort.ir.compiled.signature import ValueInfo
+from jitort.ir.compiled.signature import Signature, ValueInfo
 from jitort.ir.errors import Fail, ModelLoadCanceled
+from jitort.runtime.execution.dispatch import Compile
 from jitort.runtime.execution.pool import Pool
 from jitort.runtime.memory.addresses import address_of
 from jitort.runtime.memory.allocators import Arenas
@@ -60,6 +62,9 @@ class Session(InferenceSession):
         self.handle = self._new_handle()
         self.plans = Plans(self.handle, self._program, self._texts)
 
+    def _start(self, signature: Signature, compile: Compile, *others: Any) -> None:
+        super()._start(signature, unless_exiting()(compile), *others)
+
     def _resources(self) -> tuple[Pool, Arenas]:
         return self._pool, self._memory.arenas
 
@@ -94,6 +99,7 @@ def session_of(handle: layout.Handle) -> Session:
     return object_of(handle).session
 
 
+@unless_exiting()
 def CreateSession(
     environment: Environment,
     source: str | bytes,

@@ -61,7 +61,8 @@ def FillStringTensorElement(value: Value, text: str, position: int) -> None:
 
 def GetResizedStringTensorElementBuffer(value: Value, position: int, length: int) -> int:
     strings = _strings(value, position)
-    strings[position] = buffer = bytearray(strings[position][:length].ljust(length, b"\0"))
+    buffer, kept = bytearray(length), strings[position][:length]
+    buffer[: len(kept)], strings[position] = kept, buffer
     return ctypes.addressof((ctypes.c_char * length).from_buffer(buffer))
 
 

@@ -6,21 +6,24 @@ from __future__ import annotations
 from jitort.capi.layout import IN_PYTHON, THROWN, Check, Code, Handle, Slot
 from jitort.capi.native.handles import failure
 from jitort.capi.native.system import (
+    Py_AddPendingCall,
     PyErr_Clear,
     PyErr_ExceptionMatches,
-    PyErr_SetInterrupt,
+    PyErr_Fetch,
+    PyErr_Restore,
     PyGILState_Ensure,
     PyGILState_Release,
     PyLong_AsLongLong,
     PyObject_CallFunction,
+    calloc,
     python_is_running,
     shared,
 )
 from jitort.capi.table import ALL_SLOTS
 from jitort.codegen.driver.binding import Py_DecRef
-from jitort.codegen.driver.primitives import from_int32
+from jitort.codegen.driver.primitives import free, from_int32
 from jitort.codegen.llvm.translator import call_address, written_in_llvm
-from jitort.ir.compiled.structs import Words
+from jitort.ir.compiled.structs import WORD, Words
 
 
 def enter(number: int, arguments: Words) -> int:
@@ -64,13 +67,25 @@ def call_python(number: int, arguments: Words, refused: int, gives_status: int) 
         result = PyLong_AsLongLong(answer)
         Py_DecRef(answer)
     else:
-        is_interrupt = from_int32(PyErr_ExceptionMatches(shared().interrupt))
-        PyErr_Clear()
-        if is_interrupt:
-            PyErr_SetInterrupt()  # It is meant for the Python host, which gets it when the call has returned.
+        put_exception_off()
         result = failure(Code.FAIL, b"The call was interrupted") if gives_status else 0
     PyGILState_Release(state)
     return result
+
+
+def put_exception_off() -> None:
+    """A KeyboardInterrupt or SystemExit comes from a Python host's signal handler. The host gets it after the call."""
+    parts = Words(0 if from_int32(PyErr_ExceptionMatches(shared().exception)) else calloc(3, WORD))
+    if parts:
+        PyErr_Fetch(parts, parts[1:], parts[2:])
+        Py_AddPendingCall(raise_again, parts)
+    PyErr_Clear()
+
+
+def raise_again(parts: Words) -> int:
+    PyErr_Restore(parts[0], parts[1], parts[2])
+    free(parts.address)
+    return -1
 
 
 def call_for_each(catching: int, argument: int, count: int, function: int, mark: Words) -> int:

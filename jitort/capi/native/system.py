@@ -6,6 +6,7 @@ from __future__ import annotations
 from jitort.capi.layout import Shared
 from jitort.codegen.driver.primitives import from_int32
 from jitort.codegen.llvm.translator import address_named, external
+from jitort.ir.compiled.structs import Words
 
 
 @external
@@ -53,7 +54,15 @@ def PyErr_Clear() -> None: ...
 
 
 @external
-def PyErr_SetInterrupt() -> None: ...
+def PyErr_Fetch(kind: Words, value: Words, traceback: Words) -> None: ...
+
+
+@external
+def PyErr_Restore(kind: int, value: int, traceback: int) -> None: ...
+
+
+@external
+def Py_AddPendingCall(function: object, argument: Words) -> None: ...
 
 
 def shared() -> Shared:
