@@ -31,7 +31,15 @@ def beside_the_model(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/api.md", "docs/c-api.md", "docs/cache.md", "docs/custom-operators.md", "docs/quantization.md"],
+    [
+        "README.md",
+        "docs/api.md",
+        "docs/c-api.md",
+        "docs/cache.md",
+        "docs/custom-operators.md",
+        "docs/precision.md",
+        "docs/quantization.md",
+    ],
 )
 def test_an_opening_example_prints_what_its_comments_say(page, beside_the_model, capsys):
     code = first_example(page, "python")
@@ -40,7 +48,7 @@ def test_an_opening_example_prints_what_its_comments_say(page, beside_the_model,
     assert expected and capsys.readouterr().out.splitlines() == expected
 
 
-@pytest.mark.parametrize("page", ["docs/commands.md", "docs/limits.md"])
+@pytest.mark.parametrize("page", ["docs/commands.md", "docs/limits.md", "docs/precision.md"])
 def test_opening_commands_succeed(page, beside_the_model):
     for line in first_example(page, "sh").splitlines():
         program, *arguments = shlex.split(line)
