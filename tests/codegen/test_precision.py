@@ -111,6 +111,23 @@ def test_int8_keeps_what_a_vocabulary_shares_in_float32(compute, random):
     assert np.linalg.norm(y - np.float64(x) @ shared) < 0.015 * np.linalg.norm(x @ w)
 
 
+@pytest.mark.parametrize("place", [np.s_[5, 0], np.s_[:, 0]], ids=["weight", "column"])
+def test_int8_keeps_a_large_weight_from_the_other_columns(compute, random, place):
+    w, x = normal(random, 128, 128), normal(random, 16, 128)
+    w[place] *= 1e4
+    (y,) = compute(HOST.name, "int8", "y = MatMul(x, w)", x, w=w)
+    assert error(y, np.float64(x) @ w, 0).max() < 0.025
+
+
+def test_int8_leaves_columns_that_lack_the_shared_part_alone(compute, random):
+    w, x = normal(random, 64, 400), normal(random, 32, 64)
+    w[:, :240] += 300 * normal(random, 64, 1)
+    w[:, -2:] *= np.float32([1e-4, 0])
+    (y,) = compute(HOST.name, "int8", "y = MatMul(x, w)", x, w=w)
+    assert error(y[:, :-1], np.float64(x) @ w[:, :-1], 0).max() < 0.025
+    assert not y[:, -1].any()
+
+
 def test_what_is_not_finite_spoils_only_its_row_or_column(compute, random):
     w, x = normal(random, 64, 40), normal(random, 5, 64)
     w[3, 1], w[9, 2], x[0, 5], x[1, 40], x[2] = np.inf, np.nan, np.nan, np.inf, 0

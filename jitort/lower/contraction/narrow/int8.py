@@ -22,6 +22,7 @@ from jitort.lower.tensor import Constant, Tensor, folding
 
 _PART = 1 << 17  # weights that are worked on at a time, within L2
 _WIDE, _SAMPLE = 4, 512  # columns for each channel, and in all
+_HEAVIEST = 2  # times the median column's squares: the most that one column adds to the channels' RMS
 _TINY = np.float32(2.0**-100)
 
 
@@ -34,19 +35,26 @@ def as_int8_product(total: Sum, weights: Tensor, target: Target) -> Tensor | Non
     if total.depth[1:] or columns <= _WIDE * channels:
         return tensor_of(_product(total, weights, runs, target), total.axes)
     # A head over a vocabulary has a large part that all columns share. In float32 it costs no more than one of them.
-    shared = Constant(
-        (channels,), FLOAT32, cache(lambda: _medians(weights)), lambda: f"medians {folding.digest(weights)}"
-    )
+    parts = cache(lambda: _shared_part(folding.fold(weights)))
+    shared = Constant((channels,), FLOAT32, lambda: parts()[0], lambda: f"medians {folding.digest(weights)}")
+    shares = Constant((columns,), FLOAT32, lambda: parts()[1], lambda: f"shares {folding.digest(weights)}")
     common = tensor_of(total.left * shared[total.depth], total.rows, total.depth)[total.rows]
-    return tensor_of(_product(total, weights - shared.unsqueeze(1), runs, target) + common, total.axes)
+    rest = _product(total, weights - shared.unsqueeze(1) * shares, runs, target)
+    return tensor_of(rest + common * shares[total.column], total.axes)
+
+
+def _sample(weights: np.ndarray) -> np.ndarray:
+    return weights[..., :: -(-weights.shape[-1] // _SAMPLE)]
 
 
 @np.errstate(all="ignore")
-def _medians(weights: Tensor) -> np.ndarray:
-    """Of a sample of the columns."""
-    matrix = folding.fold(weights)
-    sample = np.sort(matrix[:, :: -(-matrix.shape[1] // _SAMPLE)], 1)
-    return np.nan_to_num(sample[:, sample.shape[1] // 2], nan=0, posinf=0, neginf=0) + np.float32(0)
+def _shared_part(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each channel's median, and 1 for the columns that are shorter without it. The others keep it."""
+    sample = np.sort(_sample(matrix), 1)
+    medians = np.nan_to_num(sample[:, sample.shape[1] // 2], nan=0, posinf=0, neginf=0) + np.float32(0)
+    wide = medians.astype(np.float64)[:, None]
+    overlaps = [np.multiply(matrix[:, part], wide, order="C").sum(0) for part in _parts(matrix[None])]
+    return medians, (2 * np.concatenate(overlaps) > np.square(wide).sum()).astype(np.float32)
 
 
 def _product(total: Sum, weights: Tensor, runs: Runs, target: Target) -> Expr:
@@ -84,14 +92,24 @@ def _parts(weights: np.ndarray) -> list[slice]:
 @np.errstate(all="ignore")
 def _scales(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each channel's factor, and each column's largest step. A weight that is not finite spoils only its column."""
+    _, usual = _squares(_sample(weights))
+    most = _HEAVIEST * np.median(usual[usual > 0]) if usual.any() else np.inf
     totals = np.zeros(weights.shape[1])
     for part in _parts(weights):
-        squares = np.square(weights[..., part], dtype=np.float64, order="C")
-        sums = squares.sum((0, 2))
-        totals += sums if np.isfinite(sums).all() else np.nan_to_num(squares, nan=0, posinf=0).sum((0, 2))
+        squares, sums = _squares(weights[..., part])
+        heavy = np.flatnonzero(sums > most)  # They would set the balance for all, to the other columns' cost.
+        squares[..., heavy] *= most / sums[heavy]
+        totals += squares.sum((0, 2))
     factors = np.sqrt(totals / (totals.max() or 1)).astype(np.float32)
     largest = [np.abs(_balanced(weights[..., part], factors)).max((0, 1)) for part in _parts(weights)]
     return factors, np.concatenate(largest) * np.float32(4.01 / RIGHT_LENGTH)  # Half a run has 16 weights.
+
+
+def _squares(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the finite weights, and each column's total."""
+    squares = np.square(weights, dtype=np.float64, order="C")
+    sums = squares.sum((0, 1))
+    return (squares, sums) if np.isfinite(sums).all() else _squares(np.nan_to_num(weights, nan=0, posinf=0, neginf=0))
 
 
 def _balanced(weights: np.ndarray, factors: np.ndarray) -> np.ndarray:
