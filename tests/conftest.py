@@ -42,6 +42,12 @@ def cache_dir(monkeypatch):
         yield folder
 
 
+def pytest_collection_finish():
+    """The tests have imported the stand-in, and the commands must not take it for the package."""
+    if isinstance(onnxruntime, _Absent):
+        del sys.modules["onnxruntime"]
+
+
 def pytest_addoption(parser):
     parser.addoption("--guard-pages", action="store_true", help="put unreadable pages around every buffer")
     parser.addoption("--renew-listings", action="store_true", help="rewrite the listings in docs/architecture.md")

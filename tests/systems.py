@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import pytest
@@ -48,3 +49,4 @@ needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="This system has
 needs_links = pytest.mark.skipif(not _makes_links(), reason="This system makes no symbolic links")
 needs_modes = not_on_windows("Windows has no modes of files")
 needs_proc = on_linux("Only Linux has /proc")
+needs_onnxruntime = pytest.mark.skipif(not PathFinder.find_spec("onnxruntime"), reason="onnxruntime is not installed")

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from support import model
-from systems import needs_proc
+from systems import needs_onnxruntime, needs_proc
 
 from jitort.codegen.llvm.backend import assembly
 from jitort.ir.target import TARGETS
@@ -31,6 +31,7 @@ def script(name, *arguments):
     return subprocess.run([sys.executable, BENCH / name, *arguments], capture_output=True, text=True)
 
 
+@needs_onnxruntime
 def test_a_kernel_run_becomes_a_chart_and_a_table(tmp_path):
     report, svg = tmp_path / "run.json", tmp_path / "run.svg"
     done = script("kernels.py", "matmul_few_rows", "call", "--rounds", "1", "--json", report, "--engines", "jitort")
@@ -48,6 +49,7 @@ def test_an_unknown_name_is_refused():
     assert done.returncode == 2 and "no case or group is called nonesuch" in done.stderr
 
 
+@needs_onnxruntime
 def test_different_outputs_get_no_time(bench, tmp_path):
     path = tmp_path / "random.onnx"
     onnx.save(model("(float[64] x) => (float[64] y) { y = RandomNormalLike<seed = 1.0>(x) }"), path)
@@ -58,6 +60,7 @@ def test_different_outputs_get_no_time(bench, tmp_path):
 
 
 @needs_proc
+@needs_onnxruntime
 def test_a_start_is_measured_cold_and_warm_and_only_if_it_is_right(bench, tmp_path):
     startup, path, feeds = bench("startup"), tmp_path / "m.onnx", {"x": np.ones(64, np.float32)}
     onnx.save(model("(float[64] x) => (float[64] y) { y = Neg(x) }"), path)

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from support import assert_same, model, rand
-from systems import CTRL_C, OWN_CONSOLE
+from systems import CTRL_C, OWN_CONSOLE, needs_onnxruntime
 
 import jitort
 from jitort.cli import COMMANDS, main
@@ -126,7 +126,7 @@ def test_a_mistake_gets_one_line(capsys, arguments, cause):
 def test_every_command_has_help(capsys, command):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
-    assert command == "exec" or "--json" in capsys.readouterr().out
+    assert command in ("exec", "library") or "--json" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("counts", ["1,99999", "1,,2", "many"])
@@ -171,6 +171,7 @@ def test_benchmark_sweeps():
     assert all(t.runs == 7 and t.p10_ms <= t.median_ms <= t.p90_ms and t.compile_ms and t.peak_bytes for t in timings)
 
 
+@needs_onnxruntime
 def test_bench_gives_no_speedup_for_other_outputs(capsys):
     call = "RandomNormalLike<seed=1.0>(float[64])"
     assert main(["bench", call, "--against", "onnxruntime", "--threads", "1", "--seconds", "0"]) == 1

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import onnx
 from support import model, rand
+from systems import needs_onnxruntime
 
 QUANTIZE = """
 import numpy as np
@@ -38,6 +39,7 @@ def execute(folder, *arguments, **variables):
     return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True, timeout=120)
 
 
+@needs_onnxruntime
 def test_quantize_static_gives_onnxruntimes_scales(tmp_path, monkeypatch):
     def parameters():
         tensors = onnx.load("q.onnx").graph.initializer

@@ -5,7 +5,7 @@ import pickle
 import onnx
 import pytest
 from support import assert_same, model, rand
-from systems import needs_links
+from systems import needs_links, needs_onnxruntime
 
 import jitort
 from jitort.cli import main
@@ -55,6 +55,7 @@ def test_sessions(tmp_path, shared, subfolder, location):
 
 
 @pytest.mark.parametrize("shared", LAYOUTS.values(), ids=LAYOUTS)
+@needs_onnxruntime
 def test_commands(tmp_path, capsys, shared):
     path = str(download(tmp_path, shared, "onnx"))
     for peer in "onnxruntime", "reference":

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from support import assert_same, model, rand
+from systems import needs_onnxruntime
 
 import jitort
 
@@ -202,6 +203,7 @@ def test_exception_of_a_scalar_operator_fails_the_run(function, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@needs_onnxruntime
 def test_exception_of_a_scalar_operator_is_freed():
     script = """
 import jitort, numpy as np

@@ -41,14 +41,15 @@ assert threading.active_count() == 1
 assert sys.platform != "linux" or not open(f"/proc/self/task/{os.getpid()}/children").read()
 """,
     "a small stack": """
-threading.stack_size(64 << 10)
+threading.stack_size(64 << 10 if sys.version_info < (3, 14) else 128 << 10)  # Later ones import nothing in less.
 threading.Thread(target=first_run).start()
 """,
     "after the main thread": """
 threading.Thread(target=lambda: (threading.main_thread().join(), first_run())).start()
 """,
     "a fork meanwhile": """
-import concurrent.futures.thread, time
+import concurrent.futures.thread, warnings
+warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
 (thread := threading.Thread(target=first_run)).start()
 while thread.is_alive():
     if (child := os.fork()) == 0:

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from support import assert_same, model, rand
+from systems import needs_proc
 
 import jitort
 from jitort.cli import main
@@ -96,6 +97,7 @@ def test_two_models_are_timed_and_recorded(capsys):
     assert a["processor"] == processor_name() and a["versions"]["numpy"] == np.__version__
 
 
+@needs_proc
 def test_generations_of_one_name_are_told_apart(tmp_path):
     (tmp_path / "proc").mkdir()
     (tmp_path / "proc/cpuinfo").write_text("cpu family\t: 25\nmodel\t\t: 1\nmodel name\t: AMD EPYC\n")

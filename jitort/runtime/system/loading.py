@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-import os
 import struct
 import sys
 import weakref
@@ -66,7 +65,7 @@ if sys.platform == "win32":
         _virtual_free(start, 0, _RELEASE)
 
 else:
-    _FIXED, _FAILED = 0x10, c_void_p(-1).value
+    _FIXED, _CLOSE_ON_EXEC, _FAILED = 0x10, 1, c_void_p(-1).value
     _READ_EXECUTE = mmap.PROT_READ | mmap.PROT_EXEC
     _mmap = declare("mmap", c_void_p, c_void_p, c_size_t, c_int, c_int, c_int, c_int64)
     _mprotect = declare("mprotect", c_int, c_void_p, c_size_t, c_int)
@@ -88,11 +87,17 @@ else:
                 start, start + size
             )
 
+    def _memory_file(name: bytes) -> int:
+        """A Python that was built for an old C library, as conda's is, lacks `os.memfd_create`."""
+        if (descriptor := declare("memfd_create", c_int, ctypes.c_char_p, c_uint32)(name, _CLOSE_ON_EXEC)) < 0:
+            raise last_error()
+        return descriptor
+
     def _replace_by_file(start: int, size: int) -> None:
         """MemoryDenyWriteExecute lets no mapping become executable, but lets a file be mapped so from the start."""
         if sys.platform != "linux":
             raise last_error()
-        with open(os.memfd_create("jitort-code"), "wb") as file:
+        with open(_memory_file(b"jitort-code"), "wb") as file:
             file.write(ctypes.string_at(start, size))
             file.flush()
             if _mmap(start, size, _READ_EXECUTE, mmap.MAP_PRIVATE | _FIXED, file.fileno(), 0) == _FAILED:

@@ -16,6 +16,7 @@ from systems import needs_proc, not_on_windows, on_linux
 import jitort
 from jitort.cli import main
 from jitort.ir.model_files import DATA_FOLDER
+from jitort.runtime.system.libraries import C_LIBRARY
 
 # It has weights that are mapped and that are bundled, a table of strings, a host step, metadata and a second stage.
 GRAPH = """(float[n,600] x, string[1] s) => (y, joined, found) {
@@ -55,7 +56,7 @@ def given(request, tmp_path):
                 threading.Thread(target=path.write_bytes, args=[CONTENT], daemon=True).start()
                 return path, options
             case "memfd":
-                stack.callback(os.close, descriptor := os.memfd_create("model"))
+                stack.callback(os.close, descriptor := C_LIBRARY.memfd_create(b"model", 1))
                 path = Path(f"/proc/self/fd/{descriptor}")
             case "unlinked":
                 stack.callback(os.close, descriptor := os.open(path, os.O_CREAT | os.O_RDWR))

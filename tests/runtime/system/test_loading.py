@@ -80,10 +80,11 @@ late.function = ctypes.CFUNCTYPE(ctypes.c_int)(late.image.address("f"))
 
 
 @on_linux
-@pytest.mark.parametrize(("change", "printed"), [("", "7"), ("os.memfd_create = refuse", "executable")])
+@pytest.mark.parametrize(("change", "printed"), [("", "7"), ("loading._memory_file = refuse", "executable")])
 def test_where_memory_may_not_become_executable(change, printed):
     script = f"""
-import os, jitort
+import jitort
+from jitort.runtime.system import loading
 
 def refuse(name):
     raise PermissionError(13, "Permission denied")
