@@ -26,7 +26,7 @@ REQUIRED, OPTIONAL, VARIADIC = range(3)
 class CustomOp:
     """`create(info)` and `compute(context)` are Python functions. Inputs are pairs of a type and a characteristic."""
 
-    def __init__(self, name, inputs, outputs, compute, create=lambda info: None, version=11, start=1):
+    def __init__(self, name, inputs, outputs, compute, create=lambda info: None, version=11, start=1, optional=()):
         self.name, self.destroyed, self.errors = ctypes.create_string_buffer(name.encode()), 0, []
 
         def destroy(kernel):
@@ -43,7 +43,7 @@ class CustomOp:
             8: lambda kernel, context: self._guarded(compute, context),
             9: destroy,
             10: lambda op, n: inputs[n][1],
-            11: lambda op, n: REQUIRED,
+            11: lambda op, n: OPTIONAL if n in optional else REQUIRED,
             12: lambda op, n: 0,
             **dict.fromkeys(range(13, 17), lambda op: 1),
             20: lambda op: start,
@@ -220,6 +220,17 @@ def test_a_kernel_calls_a_standard_operator(ort):
     ort.ReleaseOp(made[0])
     ort.close()
     assert not op.errors and np.allclose(y, np.exp(X) / np.exp(X).sum(0)) and visited == [(42, n) for n in range(3)]
+
+
+def test_a_kernel_may_leave_an_optional_output_unmade(ort):
+    op = CustomOp("Half", [(FLOAT, REQUIRED)], [FLOAT, FLOAT], lambda context: give(ort, context, 0, X), optional=[1])
+    graph = "(float[2, 3] x) => (float[2, 3] y) {{ made, unmade = my.Half(x) y = Neg({}) }}"
+    session = ort.session(with_domain(graph.format("made")), options_with(ort, op)[0])
+    assert np.array_equal(ort.compute(session, "y", x=X)[0], -X)
+    session = ort.session(with_domain(graph.format("unmade")), options_with(ort, op)[0])
+    with pytest.raises(Refused, match="unmade"):
+        ort.compute(session, "y", x=X)
+    ort.close()
 
 
 def test_a_kernel_that_gives_nothing_or_does_not_fit_is_an_error(ours):

@@ -128,9 +128,11 @@ class _Kernel:
         compute = definition.compute_with_status or definition.op.compute
         status = call_client(step.place, compute, self._state, handle.address)
         raise_status(status if definition.compute_with_status else 0, step.place)
-        if missing := [name for n, name in enumerate(step.outputs) if name and n not in context.outputs]:
-            raise Fail(f"{step.place}: its kernel has not made the output {missing[0]!r}")
-        return [content_of(context.outputs[n].handle) if name else None for n, name in enumerate(step.outputs)]
+        formals, made = _extended(definition.outputs, len(step.outputs)), context.outputs
+        for n, (name, (_, characteristic)) in enumerate(zip(step.outputs, formals)):
+            if name and n not in made and characteristic != _OPTIONAL:
+                raise Fail(f"{step.place}: its kernel has not made the output {name!r}")
+        return [content_of(made[n].handle) if name and n in made else None for n, name in enumerate(step.outputs)]
 
 
 def _destroy(function: int, state: int, info: Owned[Handle]) -> None:
