@@ -275,6 +275,26 @@ def test_sequences_maps_and_optionals(ort):
         assert ort.HasValue(passed) == ort.read(has) == len(feed)
 
 
+def test_a_sequence_or_a_map_is_not_converted_to_another_type(ort):
+    sequence = ort.CreateValue([ort.tensor(np.float32(1))], 1, SEQUENCE)
+    table = ort.CreateValue([ort.tensor(["a"]), ort.tensor([0.5])], 2, MAP)
+    vectorize = 'ai.onnx.ml.DictVectorizer<string_vocabulary = ["a"]>'
+    for declared, operator, value in [
+        ("float[n]", "Neg", sequence),
+        ("optional(int64[n])", "OptionalHasElement", sequence),
+        ("map(string, int64)", vectorize, table),
+        ("map(string, float)", vectorize, table),
+    ]:
+        session = ort.session(model(f"({declared} x) => (y) {{ y = {operator}(x) }}"))
+        with pytest.raises(Refused, match="'x'" if ort.is_jitort else None):
+            ort.run(session, {"x": value}, ["y"])
+
+
+def test_a_repeated_key_of_a_map_keeps_its_first_value(ort):
+    table = ort.CreateValue([ort.tensor([3, 1, 3]), ort.tensor(np.float32([1, 2, 5]))], 2, MAP)
+    assert ort.read(ort.GetValue(table, 1, ort.allocator)).tolist() == [2, 1]
+
+
 def test_sparse_tensors(ort):
     values, dense = np.float32([1, 2]), [2, 3]
     flat, inner, outer, blocks = words([1, 5]), words([1, 2]), words([0, 1, 2]), np.int32([[0, 1], [1, 2]])

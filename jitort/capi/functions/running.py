@@ -21,6 +21,7 @@ from jitort.ir.errors import Fail, InvalidArgument
 from jitort.ir.packing import is_packed
 from jitort.runtime.session.background import run_later
 from jitort.runtime.session.request import Request, check_known
+from jitort.runtime.values.feeds import split_type
 
 _twin_of = function_at(NATIVE["twin_of"], 2)
 _native_run = function_at(NATIVE[stub_name(SLOT_OF["Run"])], 8)
@@ -73,6 +74,7 @@ def _run(session: Session, options: RunOptions, call: Call) -> None:
     if not names:
         raise InvalidArgument("At least one output should be requested")
     check_known("input", input_names, session._signature.inputs + session._signature.overridable)
+    _check_containers(session, input_names, inputs)
     feed = dict(zip(input_names, map(content_of, inputs)))
     buffers = {name: content_of(value) for name, value in zip(names, outputs) if value and _is_plain(value)}
     twins = [_twin_of(call.address, position) for position in range(len(names))]
@@ -92,6 +94,18 @@ def _run(session: Session, options: RunOptions, call: Call) -> None:
         is_plain = type(request) is Request and request.is_plain and len(request.entry.arguments) == len(inputs)
         if is_plain and session.plans.add(request, input_names, names, twins):
             executor.arenas.shrink()  # Native runs have workspaces of their own.
+
+
+def _check_containers(session: Session, names: list[str], values: list[Value]) -> None:
+    """A session takes them for Python's lists and dicts, which it converts to whatever the model needs."""
+    for name, value in zip(names, values):
+        if value.form in (Form.SEQUENCE, Form.MAP) and not value.is_empty:
+            infos, given = session._signature.inputs + session._signature.overridable, object_of(value).type
+            declared = next(info.type for info in infos if info.name == name)
+            declared = split_type(declared)[1] if declared.startswith("optional(") else declared
+            known, other = sorted((given.partition("()")[0], declared.partition("()")[0]), key=len)
+            if not other.startswith(known):  # Either may leave its innermost type open, as in `seq()`.
+                raise InvalidArgument(f"The input {name!r} must be a {declared}, and is a {given}")
 
 
 def _deliver(session: Session, call: Call, names: list[str], results: list[Any]) -> None:

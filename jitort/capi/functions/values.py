@@ -128,7 +128,9 @@ def CreateValue(address: int, count: int, form: int) -> Value:
     arrays = [*map(tensor_of, values)]
     if len(arrays) != 2 or arrays[0].size != arrays[1].size or types[0] not in ("tensor(string)", "tensor(int64)"):
         raise Fail("A map needs a tensor of int64 or string keys, and one of as many values")
-    content = dict(zip(arrays[0].ravel().tolist(), arrays[1].ravel().tolist()))
+    content: dict[Any, Any] = {}
+    for key, item in zip(arrays[0].ravel().tolist(), arrays[1].ravel().tolist()):
+        content.setdefault(key, item)  # As in onnxruntime, a repeated key keeps its first value.
     return new_value(content, f"map({split_type(types[0])[1]},{types[1]})")
 
 
