@@ -192,7 +192,7 @@ def test_bad_requests_are_refused(tmp_path, cache_dir):
     (tmp_path / "taken.h").mkdir()
     for name, options, cause in [
         *((name, {}, "must be a letter") for name in ("", "my-net", "../net", "1st", "n\u00e9t", "net\n", "n" * 300)),
-        ("sem", {}, "clash"),
+        *((name, {}, "clash") for name in ("sem", "aio", "gai", "svc")),
         ("taken", {}, "is a folder"),
         ("net", {"cpu": "haswell,armv8"}, "one architecture"),
         ("net", {"cpu": ["pentium"]}, "'pentium' is unknown"),

@@ -16,7 +16,8 @@ from jitort.runtime.values.feeds import split_type
 from jitort.runtime.version import __version__
 
 # With these, the library, the header or a function such as `sem_open` would hide the system's own.
-_TAKEN = {"c", "m", "dl", "rt", "pthread", "gcc", "gcc_s", "stdint", "features", "sem", "shm", "mq", "iconv"}
+_TAKEN = {"c", "m", "dl", "rt", "pthread", "gcc", "gcc_s", "stdint", "features"}
+_TAKEN |= {"aio", "argp", "fts", "fts64", "gai", "iconv", "mq", "pidfd", "sem", "shm", "svc"}
 _LONGEST_NAME = 100
 
 _HEADER = Template("""\
