@@ -54,6 +54,11 @@ class Target:
         is_slow = self.name == "sapphirerapids"  # Its instruction takes as long as four.
         return not is_slow and not self.features.isdisjoint({"avx512bf16", "bf16"})
 
+    @property
+    def follows_streams(self) -> bool:
+        """Whether long streams are read faster with no prefetch instructions, as on AMD's Zen."""
+        return "sse4a" in self.features
+
     def tile_rows(self, vectors: int, spare: int = 0) -> int:
         """The rows of a register tile that is `vectors` wide.
 

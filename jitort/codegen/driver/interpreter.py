@@ -32,6 +32,8 @@ _OUT_OF_RANGE = 2.0**62  # The difference between a sum that has wrapped around 
 
 def begin(run: Run, dispatch: Dispatch, argument_count: int, outputs: Values) -> Frame:
     """Start a graph, within the current one if there is one. The caller then gives the frame its arguments."""
+    if not run.frame:
+        run.allocated = 0
     place = address_of(run.frame.callee) if run.frame else address_of(run.root)
     frame = Frame(Words(place)[0] or new_frame())
     Words(place)[0] = frame.address

@@ -8,6 +8,7 @@ from jitort.ir.compiled.structs import WORD, Words
 from jitort.ir.dtypes import BY_CODE, UINT64
 
 LARGEST = (1 << 63) - 1
+_MOST_ANNOUNCED = 31 << 20  # glibc ignores blocks of over 32 MB.
 _LOG_SIZES = sum((dtype.itemsize.bit_length() - 1) << 2 * code for code, dtype in BY_CODE.items())  # two bits for each
 _UNSIGNED = sum(1 << code for code, dtype in BY_CODE.items() if dtype.kind in "ub")
 
@@ -70,6 +71,7 @@ def allocate_data(value: Value, size: int) -> int:
 def provide_data(run: Run, value: Value, size: int) -> int:
     """As `allocate_data`, but from the host if it wants to allocate. It gives a status."""
     if not run.host_allocates or size < 0:
+        announce(run, size)
         return Status.RUNNING if allocate_data(value, size) else Status.OUT_OF_MEMORY
     if not run.granted:
         return ask_host(run, Status.NEEDS_MEMORY, size)
@@ -77,6 +79,17 @@ def provide_data(run: Run, value: Value, size: int) -> int:
     release(run, value.base)
     value.data, value.capacity, value.base, run.granted = run.granted.data, size, run.granted, Value(0)
     return Status.RUNNING
+
+
+def announce(run: Run, size: int) -> None:
+    """Keeps glibc from giving a run's results back to the system, only to fault their pages in again in the next run.
+
+    It holds on to twice the largest block that it has seen freed. So it is shown one as large as all the results.
+    """
+    run.allocated = min(run.allocated + min(max(size, 0), _MOST_ANNOUNCED), _MOST_ANNOUNCED)
+    if run.allocated > run.announced:
+        run.announced = min(run.allocated + run.allocated // 2, _MOST_ANNOUNCED)
+        free(malloc(run.announced))
 
 
 def ask_host(run: Run, status: int, detail: int) -> int:

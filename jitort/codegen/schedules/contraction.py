@@ -27,7 +27,6 @@ from jitort.ir.target import Target
 
 _MOST_TILES = 48  # in a block of rows
 _LEAST_TILES = 4  # that share a block of weights, if there are other ways to make tasks
-_LEAST_COLUMNS = 64  # of a block
 
 
 def schedule_contraction(contraction: Contraction, target: Target) -> Kernel:
@@ -35,6 +34,9 @@ def schedule_contraction(contraction: Contraction, target: Target) -> Kernel:
 
 
 class Schedule:
+    least_columns = 64  # of a block
+    stream_panels = 1  # that one stream of a single row's task reads
+
     def __init__(self, c: Contraction, target: Target) -> None:
         self.c, self.b, self.width = c, Builder(), c.right.width
         self.depth, merged = merge_loops(c.depth, [c.left, c.right.value])
@@ -54,13 +56,14 @@ class Schedule:
         self.streams = 1
         if self.right.op == "load" and may_be_alone:
             self.streams = even_blocks(c.right.panel.extent, self.most_streams(target))
-        self.most_panels = max(block_panels, self.streams)
-        self.panels = greatest(block_panels, self.streams * (2 - self.row_count))  # A single row reuses no panel.
+        alone = self.streams * self.stream_panels if self.streams > 1 else 1  # A single row reuses no panel.
+        self.most_panels = block_panels
+        self.panels = greatest(block_panels, alone * (2 - self.row_count))
         self.share_among_threads()
 
         kept_rows = self.tile.rows * (1 if self.depth_blocks == 1 else ceil_div(self.tiles, self.row_blocks))
         self.row_stride = self.most_panels * self.width
-        self.sums = Buffer(c.epilogue.total.dtype, kept_rows * self.row_stride, scratch=True)
+        self.sums = Buffer(c.epilogue.total.dtype, kept_rows * self.row_stride + alone * self.width, scratch=True)
 
         # The routines find the left operand by tables. If tables cannot describe it, each tile's rows are copied.
         block_shape: Shape = self.depth_step, *extents(self.depth[1:])
@@ -98,7 +101,7 @@ class Schedule:
         # Nothing prefetches the first block, so blocks are small. Each reads the left operand again, so they span some
         # columns, as far as a third of L2 allows: the next block and the other operands must fit too.
         fitting = target.l2_bytes // (step * inner * self.width * itemsize)
-        panels = min(max(fitting // 12, _LEAST_COLUMNS // self.width), fitting // 3)
+        panels = min(max(fitting // 12, self.least_columns // self.width), fitting // 3)
         return step, even_blocks(self.c.right.panel.extent, panels)
 
     def most_streams(self, target: Target) -> int:

@@ -151,6 +151,7 @@ class _Bfloats(Schedule):
 
 class _Bytes(Schedule):
     c: ByteContraction
+    least_columns, stream_panels = 128, 64
 
     def new_tile(self, target: Target) -> Tile:
         return RunTile(self.b, target, self.width, self.c.runs)

@@ -102,7 +102,7 @@ def _spare_registers(target: Target, multiply_add: str, vectors: int) -> int:
         case "dot_pairs":
             return 4 + vectors if "neon" in target.features else 2  # There, each half needs a register.
         case "dot_bytes":
-            return 1 if target.dots_bytes else 2
+            return 1 if target.dots_bytes else 3  # With fewer, LLVM spills some sums.
     return 0
 
 

@@ -150,6 +150,8 @@ class Run(Struct):
     task: int  # the first that is left of a kernel that has paused
     detail: int
     released: Value  # a list of values that are no longer in use, and have an owner
+    allocated: int  # bytes, since the run began
+    announced: int  # the most that `values.announce` has told of
 
 
 class Request(Struct):

@@ -85,8 +85,8 @@ def multiply_row(tile: Tile, streams: int, left: Left, right: Panels, sums: Expr
 
 
 def most_streams(tile: Tile, target: Target) -> int:
-    registers = len(tile.columns) * (2 if isinstance(tile, RunTile) else 1)
-    return min((target.registers - 4) // registers, 6)
+    vectors = len(tile.columns)
+    return min((target.registers - 4) // vectors - 2 * isinstance(tile, RunTile), 6)  # A run has its codes and sums.
 
 
 def name_of(tile: Tile, kind: str) -> str:

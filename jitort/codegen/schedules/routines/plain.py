@@ -14,11 +14,12 @@ from jitort.ir.sizes import Size, Symbol, ceil_div, least
 from jitort.ir.target import CACHE_LINE
 
 _RUN = 32  # terms that a single row sums before it adds them to its total
-_MOST_PREFETCHES = 4  # side by side; more would slow the arithmetic
 
 
 class Writer:
     """Its parameters are in the order in which kernels pass them."""
+
+    most_prefetches = 4  # side by side; more would slow the arithmetic
 
     def __init__(self, tile: Tile, sums: DType | None = None) -> None:
         self.tile, self.b = tile, tile.b
@@ -98,10 +99,8 @@ class Writer:
     def prefetch(self, panel: Size, done: Size, steps: int = 0) -> None:
         """A little in each round, from several parts of the share: memory delivers several streams faster than one."""
         stride, length, step = self.prefetching
-        lines = (
-            (steps or self.tile.unroll) * self.tile.width * self.tile.dtype.itemsize // CACHE_LINE
-        )  # that a round reads
-        streams = min(max(lines // 2, 1), _MOST_PREFETCHES)
+        round_bytes = (steps or self.tile.unroll) * self.tile.width * self.tile.dtype.itemsize
+        streams = min(max(round_bytes // (2 * CACHE_LINE), 1), self.most_prefetches)
         for stream in range(streams):
             start = panel * stride + stream * ceil_div(length, streams)
             self.b.prefetch(self.later.address(start + done * ceil_div(step, streams)))

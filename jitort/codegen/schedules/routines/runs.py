@@ -22,6 +22,8 @@ _BYTES_AHEAD = 1024  # in each stream: together, a little more than memory deliv
 
 
 class RunWriter(Writer):
+    most_prefetches = 2
+
     def __init__(self, tile: RunTile) -> None:
         super().__init__(tile, FLOAT32)
         self.runs, self.target = tile.runs, tile.target
@@ -81,10 +83,11 @@ class RunWriter(Writer):
         return sums
 
     def row(self, streams: int) -> None:
+        """Panels are short, so each stream takes neighbouring ones, and is long enough for the processor to follow."""
         b, tile = self.b, self.tile
-        start = named(b, as_index(self.starts[0]))
-        for turn in b.loop(ceil_div(self.panels, streams), "panel"):
-            panels = [named(b, least(turn * streams + n, self.panels - 1)) for n in range(streams)]
+        start, turns = named(b, as_index(self.starts[0])), named(b, ceil_div(self.panels, streams))
+        for turn in b.loop(turns, "panel"):
+            panels = [named(b, least(turn + n * turns, self.panels - 1)) for n in range(streams)]
             places = [[self.sums[panel * tile.width + j] for j in tile.columns] for panel in panels]
             totals = [[b.register(when(self.carries > 0, place, 0), tile.lanes) for place in own] for own in places]
             for tap in b.loop(self.taps, "tap"):
@@ -100,8 +103,9 @@ class RunWriter(Writer):
 
     def add_run(self, totals: list[Register], left: Words, first: Size) -> None:
         b, tile, runs = self.b, self.tile, self.runs
-        for ahead in range(0, runs.right_words * tile.width * INT32.itemsize, CACHE_LINE):
-            b.prefetch(self.right.address(first + (_BYTES_AHEAD + ahead) // INT32.itemsize))
+        if not self.target.follows_streams:
+            for ahead in range(0, runs.right_words * tile.width * INT32.itemsize, CACHE_LINE):
+                b.prefetch(self.right.address(first + (_BYTES_AHEAD + ahead) // INT32.itemsize))
         rights = [partial(self.right_word, first + j) for j in tile.columns]
         sums = [b.register(runs.start(left), tile.lanes) for _ in rights]
         for word in range(runs.code_words):
