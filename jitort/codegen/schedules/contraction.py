@@ -78,6 +78,8 @@ class Schedule:
         items, all_panels = sizes.product(extents(self.c.batch)), self.c.right.panel.extent
         self.tiles = ceil_div(self.row_count, self.tile.rows)
         for_each = all_panels * items * ceil_div(self.tiles, _LEAST_TILES) // (3 * THREADS - 2)
+        if self.streams > 1:  # One row has a task for each thread, which keeps its streams long.
+            for_each = greatest(for_each, ceil_div(all_panels * items, THREADS) * (2 - self.row_count))
         self.panels = greatest(least(self.panels, for_each), 1)
         self.column_blocks, self.row_blocks = ceil_div(all_panels, self.panels), ceil_div(self.tiles, _MOST_TILES)
         parts = ceil_div(WANTED_TASKS, items * self.row_blocks * self.column_blocks)
