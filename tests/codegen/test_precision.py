@@ -104,6 +104,16 @@ def test_int8_convolution_with_a_ragged_run(cpu, compute, random):
     assert 1e-4 < error(y, convolved(np.maximum(x, 0), w, 2)) < 0.012
 
 
+@pytest.mark.parametrize(("precision", "most"), [("int8", 0.015), ("bfloat16", 0.003)])
+def test_a_deep_product_of_one_row_adds_each_panel_once(random, precision, most):
+    """Its depth has several blocks, and each number of threads leaves some streams short."""
+    w, feeds = normal(random, 9600, 16 * 37), {"x": normal(random, 1, 9600)}
+    proto = model_for("y = MatMul(x, w)", feeds, w=w)
+    first, *others = (opened(proto, precision, threads).run(None, feeds)[0] for threads in (1, 2, 7))
+    assert error(first, np.float64(feeds["x"]) @ w) < most
+    assert all(np.array_equal(first, other) for other in others)
+
+
 def test_int8_keeps_what_a_vocabulary_shares_in_float32(compute, random):
     w, x = normal(random, 64, 700), normal(random, 6, 64)
     shared = w + 300 * normal(random, 64, 1)

@@ -53,9 +53,7 @@ class Schedule:
         may_be_alone = self.row_count == 1 or (
             self.is_streamed and len(c.rows) < 3 and not isinstance(self.row_count, int)
         )
-        self.streams = 1
-        if self.right.op == "load" and may_be_alone:
-            self.streams = even_blocks(c.right.panel.extent, self.most_streams(target))
+        self.streams = even_blocks(c.right.panel.extent, self.most_streams(target)) if may_be_alone else 1
         alone = self.streams * self.stream_panels if self.streams > 1 else 1  # A single row reuses no panel.
         self.most_panels = block_panels
         self.panels = greatest(block_panels, alone * (2 - self.row_count))
@@ -107,7 +105,7 @@ class Schedule:
         return step, even_blocks(self.c.right.panel.extent, panels)
 
     def most_streams(self, target: Target) -> int:
-        return routines.most_streams(self.tile, target)
+        return routines.most_streams(self.tile, target) if self.right.op == "load" else 1
 
     def kernel(self) -> Kernel:
         c, b, height = self.c, self.b, self.tile.rows
@@ -146,13 +144,17 @@ class Schedule:
 
     def multiply_tile(self, row: Size, kept: Size, block: Size, tile: Size) -> None:
         b, left, sums = self.b, self.rows_at(row, block), self.sum_at(kept, 0)
-        alone = self.streams > 1 and self.row_count < 2
+        alone = self.is_alone()
         if alone is not False:
             with b.branch(alone):
                 routines.multiply_row(self.tile, self.streams, left, self.panels_at(block), sums, block)
         if alone is not True:
             with b.branch(alone is False or self.row_count >= 2):
                 self.multiply(left, sums, block, self.later(block, tile))
+
+    def is_alone(self) -> bool | sizes.Comparison:
+        """Whether the routine for a single row serves."""
+        return self.streams > 1 and self.row_count < 2
 
     def multiply(self, left: Left, sums: Expr, block: Size, later: Later | None) -> None:
         routines.multiply_tile(self.tile, left, self.panels_at(block), sums, self.row_stride, block, later)

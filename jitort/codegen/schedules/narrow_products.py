@@ -25,6 +25,7 @@ from jitort.ir.sizes import Size
 from jitort.ir.target import CACHE_LINE, Target
 
 _FEW_ROWS = 2  # For more rows, widening once into scratch is cheaper than widening for each.
+_MOST_STREAMS = 4
 _EVEN_BYTES = 0x00FF00FF
 
 
@@ -86,10 +87,19 @@ class _WaryQuads(_Quads):
 class _Widening(Schedule):
     """Many rows share a block that is widened into scratch. A few widen in registers, one row at a time."""
 
+    stream_panels = 64
+
     def __init__(self, c: Contraction, target: Target) -> None:
         super().__init__(c, target)
         self.widened = Buffer(FLOAT32, self.most_panels * self.piece, scratch=True)
         self.narrow = self.right
+
+    def most_streams(self, target: Target) -> int:
+        """Codes take so long to widen that memory keeps up with one."""
+        return 1 if self.depth[1:] else min(routines.most_streams(self.tile, target), _MOST_STREAMS)
+
+    def is_alone(self) -> bool:
+        return False
 
     def pass_over(self, block: Size) -> None:
         b, is_many = self.b, self.row_count > _FEW_ROWS
@@ -100,8 +110,8 @@ class _Widening(Schedule):
         if is_many is not True:
             with b.branch(self.row_count <= _FEW_ROWS):
                 for row in b.loop(self.row_count, "row"):
-                    for panel in b.loop(self.panel_count, "panel"):
-                        self.multiply_narrow(row, panel, block)
+                    for panels in routines.streamed_panels(b, self.panel_count, self.streams):
+                        self.multiply_narrow(row, panels, block)
                 with b.branch(block >= self.depth_blocks - 1):
                     self.epilogue(0, 0)
 
@@ -117,13 +127,19 @@ class _Widening(Schedule):
                     at = Rewriter(self.place(panel, column) | values)
                     self.b.store(at(self.right), at(self.narrow))
 
-    def multiply_narrow(self, row: Size, panel: Size, block: Size) -> None:
+    def multiply_narrow(self, row: Size, panels: list[Size], block: Size) -> None:
+        """Several streams need neither prefetching nor unrolling."""
         b, tile, left = self.b, self.tile, Rewriter(self.row(row))(self.left)
-        places = [self.sum_at(row, panel * self.width + j) for j in tile.columns]
+        places = [self.sum_at(row, panel * self.width + j) for panel in panels for j in tile.columns]
         sums = [b.register(when(block > 0, place, 0), tile.lanes) for place in places]
-        rights = [Rewriter(self.place(panel, j))(self.narrow) for j in tile.columns]
-        for at in map(Rewriter, self.depth_steps(block, (panel, self.later(block, 0)))):
-            tile.accumulate([sums], [at(left)], [*map(at, rights)])
+        rights = [Rewriter(self.place(panel, j))(self.narrow) for panel in panels for j in tile.columns]
+        if panels[1:]:
+            steps: Iterator[Values] = (self.depth_at(block, index) for index in b.loops(self.depth_of(block)))
+        else:
+            steps = self.depth_steps(block, (panels[0], self.later(block, 0)))
+        for at in map(Rewriter, steps):
+            for total, right in zip(sums, rights):
+                tile.accumulate([[total]], [at(left)], [at(right)])
         for total, place in zip(sums, places):
             b.store(place, total.value)
 

@@ -8,12 +8,15 @@ algorithm". A routine's name says all that it depends on, beside the target.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from jitort.codegen.schedules.tasks import named
 from jitort.codegen.schedules.tiles import RunTile, Tile
 from jitort.ir import sizes
 from jitort.ir.dtypes import INT64
-from jitort.ir.expr import Expr, Scalar, as_expr
+from jitort.ir.expr import Expr, Scalar, as_expr, as_index, where
+from jitort.ir.loops import Builder
 from jitort.ir.sizes import Size, Var, ceil_div
 from jitort.ir.target import Target
 
@@ -87,6 +90,17 @@ def multiply_row(tile: Tile, streams: int, left: Left, right: Panels, sums: Expr
 def most_streams(tile: Tile, target: Target) -> int:
     vectors = len(tile.columns)
     return min((target.registers - 4) // vectors - 2 * isinstance(tile, RunTile), 6)  # A run has its codes and sums.
+
+
+def streamed_panels(b: Builder, count: Size, streams: int) -> Iterator[list[Size]]:
+    """A loop that gives a panel for each stream. A stream takes neighbours, so it is long enough to be followed.
+
+    One that has run out repeats the first stream's panel, since a panel's sums may be carried on only in one turn.
+    """
+    turns = named(b, ceil_div(count, streams))
+    for turn in b.loop(turns, "panel"):
+        panels = [as_expr(turn + n * turns) for n in range(1, streams)]
+        yield [turn, *[as_index(b.let(where(panel < count, panel, as_expr(turn)))) for panel in panels]]
 
 
 def name_of(tile: Tile, kind: str) -> str:

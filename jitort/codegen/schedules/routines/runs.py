@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from jitort.codegen.schedules.routines import streamed_panels
 from jitort.codegen.schedules.routines.plain import Writer
 from jitort.codegen.schedules.tasks import named
 from jitort.codegen.schedules.tiles import RunTile, Sums
@@ -15,7 +16,7 @@ from jitort.ir.dtypes import FLOAT32, INT32
 from jitort.ir.expr import Expr, apply, as_index, when
 from jitort.ir.layouts.runs import Words
 from jitort.ir.loops import Register
-from jitort.ir.sizes import Size, ceil_div, least
+from jitort.ir.sizes import Size
 from jitort.ir.target import CACHE_LINE
 
 _BYTES_AHEAD = 1024  # in each stream: together, a little more than memory delivers within its latency
@@ -83,11 +84,9 @@ class RunWriter(Writer):
         return sums
 
     def row(self, streams: int) -> None:
-        """Panels are short, so each stream takes neighbouring ones, and is long enough for the processor to follow."""
         b, tile = self.b, self.tile
-        start, turns = named(b, as_index(self.starts[0])), named(b, ceil_div(self.panels, streams))
-        for turn in b.loop(turns, "panel"):
-            panels = [named(b, least(turn + n * turns, self.panels - 1)) for n in range(streams)]
+        start = named(b, as_index(self.starts[0]))
+        for panels in streamed_panels(b, self.panels, streams):
             places = [[self.sums[panel * tile.width + j] for j in tile.columns] for panel in panels]
             totals = [[b.register(when(self.carries > 0, place, 0), tile.lanes) for place in own] for own in places]
             for tap in b.loop(self.taps, "tap"):
