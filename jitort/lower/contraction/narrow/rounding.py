@@ -8,7 +8,7 @@ from functools import reduce
 
 from jitort.ir import fused, sizes
 from jitort.ir.dtypes import FLOAT32, INT8, INT32
-from jitort.ir.expr import Expr, Rewriter, across, as_expr, fma, maximum, sqrt, walk, when, where
+from jitort.ir.expr import Expr, Rewriter, across, apply, as_expr, fma, maximum, sqrt, walk, when, where
 from jitort.ir.layouts.runs import Runs
 from jitort.ir.sizes import Shape, Size, Var, ceil_div
 from jitort.ir.target import Target
@@ -97,17 +97,19 @@ class _Rounding:
         self.count = ceil_div(k.extent, runs.length)
         self.p = Procedure(tasks=shape, work=24 * sizes.product(shape) * k.extent)
         self.row = dict(zip(variables(rows), self.p.index))
-        self.array, self.steps = (
-            self.p.array((*shape, self.count, runs.left_words), INT32),
-            self.p.scratch((self.count,), FLOAT32),
-        )
+        self.array = self.p.array((*shape, self.count, runs.left_words), INT32)
+        self.peaks, self.squares, self.steps, self.inverses = (self.p.scratch((self.count,), FLOAT32) for _ in range(4))
 
     def records(self) -> Tensor:
-        p = self.p
+        p, lanes = self.p, self.target.lanes(FLOAT32)
         for run in p.loop(self.count, "run"):
-            p.store(self.steps[run], self.step(self.quarters(run)))
+            self.measure(run, *self.quarters(run))
+        for run, width in p.vectors(self.count, lanes, lanes):
+            step = p.let(self.step(run), width)
+            p.store(self.steps[run], step)
+            p.store(self.inverses[run], where(step >= _LEAST_STEP, 1 / step, 0))
         for run in p.loop(self.count, "run"):
-            self.encode(run, self.quarters(run), p.let(self.steps[run]))
+            self.encode(run, self.quarters(run), p.let(self.steps[run]), p.let(self.inverses[run]))
         return p.results(self.array)[0]
 
     def quarters(self, run: Size) -> list[Expr]:
@@ -119,25 +121,30 @@ class _Rounding:
             values = [when(place < k.extent, value, 0) for place, value in zip(places, values)]
         return [self.p.let(value, words) for value in values]
 
-    def step(self, values: list[Expr]) -> Expr:
-        a, b, c, d = values
+    def measure(self, run: Size, a: Expr, b: Expr, c: Expr, d: Expr) -> None:
+        if self.runs.scales_halves(self.target):
+            # The two products of a pair are added with saturation, and a right code may be 255.
+            self.p.store(self.peaks[run], self.largest(abs(a) + abs(b), abs(c) + abs(d)))
+            lower, upper = (across("add", fma(x, x, y * y)) for x, y in ((a, b), (c, d)))
+            self.p.store(self.squares[run], apply("larger", lower, upper))
+        else:
+            self.p.store(self.peaks[run], self.largest(abs(a), abs(b), abs(c), abs(d)))
+
+    def step(self, run: Size) -> Expr:
+        peak = self.peaks[run]
         if not self.runs.scales_halves(self.target):
-            return self.largest(*map(abs, values)) / INT8.highest
-        # The two products of a pair are added with saturation, and a right code may be 255.
-        pair = self.largest(abs(a) + abs(b), abs(c) + abs(d))
-        squares = [self.p.let(across("add", fma(x, x, y * y))) for x, y in ((a, b), (c, d))]
-        is_squarable = (pair > 1 / _SQUARABLE) & (pair < _SQUARABLE)
-        length = where(is_squarable, sqrt(maximum(*squares)), pair * self.runs.words**0.5)
-        return maximum(pair * (1 / INT8.highest), length * (1 / LEFT_LENGTH))
+            return peak / INT8.highest
+        is_squarable = (peak > 1 / _SQUARABLE) & (peak < _SQUARABLE)
+        length = where(is_squarable, sqrt(self.squares[run]), peak * self.runs.words**0.5)
+        return maximum(peak * (1 / INT8.highest), length * (1 / LEFT_LENGTH))
 
     def largest(self, *magnitudes: Expr) -> Expr:
         """Or NaN, whose bits are above all numbers'."""
         bits = reduce(maximum, [each.bitcast(INT32) for each in magnitudes])
         return self.p.let(across("max", bits).bitcast(FLOAT32))
 
-    def encode(self, run: Size, values: list[Expr], step: Expr) -> None:
+    def encode(self, run: Size, values: list[Expr], step: Expr, inverse: Expr) -> None:
         p, runs, words = self.p, self.runs, self.runs.words
-        inverse = p.let(where(step >= _LEAST_STEP, 1 / step, 0))
         a, b, c, d = (p.let(fma(value, inverse, _ROUNDER).bitcast(INT32), words) for value in values)
         p.store(self.word(run, sizes.lane(words)), a & 0xFF | (b & 0xFF) << 8 | (c & 0xFF) << 16 | d << 24)
         if runs.has_zeros or self.target.dots_bytes:
