@@ -17,7 +17,7 @@ from jitort.ir.compiled.signature import ValueInfo
 from jitort.ir.compiled.structs import WORD
 from jitort.ir.dtypes import STRING, DType
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.packing import byte_count, is_packed, pack, unpack
+from jitort.ir.layouts.packing import byte_count, is_packed, pack, unpack
 from jitort.runtime.memory.addresses import address_of, aligned_bytes
 from jitort.runtime.values.feeds import split_type
 from jitort.runtime.values.ort_value import wrap_output

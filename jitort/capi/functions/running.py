@@ -18,7 +18,7 @@ from jitort.capi.values import Container, content_of, new_value, shape_of, write
 from jitort.ir import dtypes
 from jitort.ir.compiled.structs import Words
 from jitort.ir.errors import Fail, InvalidArgument
-from jitort.ir.packing import is_packed
+from jitort.ir.layouts.packing import is_packed
 from jitort.runtime.session.background import run_later
 from jitort.runtime.session.request import Request, check_known
 from jitort.runtime.values.feeds import split_type

@@ -23,7 +23,7 @@ from jitort.capi.values import (
 )
 from jitort.ir.dtypes import STRING
 from jitort.ir.errors import InvalidArgument
-from jitort.ir.packing import is_packed
+from jitort.ir.layouts.packing import is_packed
 from jitort.runtime.memory.addresses import address_of
 from jitort.runtime.values.sparse import OrtSparseFormat, SparseTensor
 

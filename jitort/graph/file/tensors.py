@@ -13,8 +13,9 @@ from jitort.graph.limits import MAX_SPARSE_ELEMENTS, check_rank
 from jitort.graph.model import Weight
 from jitort.graph.standard import SparseTensorProto, TensorProto
 from jitort.graph.value_types import element_type, text
-from jitort.ir import dtypes, errors, packing
+from jitort.ir import dtypes, errors
 from jitort.ir.dtypes import DType
+from jitort.ir.layouts import packing
 
 # Where the elements are if not in `raw_data`. All other types keep their bits in `int32_data`.
 _FIELDS = {

@@ -14,7 +14,7 @@ from flatbuffers.number_types import Int32Flags, Int64Flags, Uint8Flags
 from flatbuffers.table import Table
 
 from jitort.ir.dtypes import STRING
-from jitort.ir.packing import is_packed
+from jitort.ir.layouts.packing import is_packed
 from jitort.runtime.values.ort_value import OrtValue, element_type_of
 
 _IDENTIFIER, _VERSION = b"TORT", 1

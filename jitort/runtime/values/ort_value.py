@@ -10,7 +10,7 @@ import numpy as np
 
 from jitort.ir import dtypes
 from jitort.ir.dtypes import STRING, DType
-from jitort.ir.packing import byte_count, is_packed, pack, unpack
+from jitort.ir.layouts.packing import byte_count, is_packed, pack, unpack
 from jitort.runtime.memory.addresses import address_of, bytes_at
 from jitort.runtime.values.devices import OrtDevice, OrtMemoryInfo, require_cpu
 from jitort.runtime.values.sparse import SparseTensor
