@@ -106,7 +106,7 @@ def _serve() -> None:
         try:
             message = messages.get(timeout=None if results else IDLE_SECONDS)
         except Empty:
-            os._exit(0)
+            _end()
         if message is None:
             jobs.join()
             send(sys.stdout.buffer, results)
@@ -134,7 +134,7 @@ def _work(jobs: Queue[Any]) -> None:
                 results[position] = str(error)
             jobs.task_done()
     finally:
-        os._exit(1)
+        _end()
 
 
 def _listen(pipe: BinaryIO, jobs: SimpleQueue[Any]) -> None:
@@ -143,7 +143,12 @@ def _listen(pipe: BinaryIO, jobs: SimpleQueue[Any]) -> None:
         while True:
             jobs.put(receive(pipe))
     finally:
-        os._exit(0)
+        _end()
+
+
+def _end() -> None:
+    """Even `os._exit` runs libraries' cleanup on Windows, which may wait for ever for the lock of a stopped thread."""
+    os.kill(os.getpid(), 9)
 
 
 if __name__ == "__main__":
