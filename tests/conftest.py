@@ -3,9 +3,11 @@ import signal
 import sys
 import tempfile
 import types
+import zlib
 from importlib import import_module
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reports usage over the network by default,
@@ -40,6 +42,14 @@ def cache_dir(monkeypatch):
     with tempfile.TemporaryDirectory(dir=_cache.name, ignore_cleanup_errors=True) as folder:
         monkeypatch.setenv("JITORT_CACHE_DIR", folder)
         yield folder
+
+
+@pytest.fixture(autouse=True)
+def seeded(request):
+    """A test's random numbers do not depend on the tests before it."""
+    from support import RANDOM
+
+    RANDOM.bit_generator.state = np.random.default_rng(zlib.crc32(request.node.name.encode())).bit_generator.state
 
 
 def pytest_collection_finish():

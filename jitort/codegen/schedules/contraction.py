@@ -61,7 +61,9 @@ class Schedule:
 
         kept_rows = self.tile.rows * (1 if self.depth_blocks == 1 else ceil_div(self.tiles, self.row_blocks))
         self.row_stride = self.most_panels * self.width
-        self.sums = Buffer(c.epilogue.total.dtype, kept_rows * self.row_stride + alone * self.width, scratch=True)
+        self.sums = Buffer(
+            c.epilogue.total.dtype, greatest(kept_rows * self.row_stride, alone * self.width), scratch=True
+        )
 
         # The routines find the left operand by tables. If tables cannot describe it, each tile's rows are copied.
         block_shape: Shape = self.depth_step, *extents(self.depth[1:])

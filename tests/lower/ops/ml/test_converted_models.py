@@ -73,5 +73,5 @@ def test_text_pipeline():
     texts = ["The cat sat on the mat.", "Dogs chase the cat", "Stocks fell, and bonds rose", "the bonds of the bank"]
     pipeline = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), linear_model.LogisticRegression())
     x = np.array([["THE CAT and the bonds"], [""], ["naïve stocks fell"]], object)
-    options = {TfidfVectorizer: {"locale": "C.UTF-8"}}
+    options = {TfidfVectorizer: {"locale": "C"}}
     model_agrees(skl2onnx.to_onnx(pipeline.fit(texts, ["pets", "pets", "money", "money"]), x[:1], options=options), x)
