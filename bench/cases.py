@@ -135,6 +135,8 @@ CASES = {
     "smollm2_decode": Case("llm", "smollm2", _NEXT_TOKEN),
     "smollm2_int4_prompt": Case("llm", "smollm2_int4", partial(without_positions, _PROMPT), 0.1, "smollm2_prompt"),
     "smollm2_int4_decode": Case("llm", "smollm2_int4", partial(without_positions, _NEXT_TOKEN), 0.1, "smollm2_decode"),
+    "smollm2_prompt_1024": Case("long", "smollm2", partial(decoder_step, 30, 3, length=1024, past=0)),
+    "smollm2_decode_2048": Case("long", "smollm2", partial(decoder_step, 30, 3, length=1, past=2048)),
     "minilm_quantized": Case("narrow", "minilm_quantized", _TEXT, 0.2, "minilm_4x128"),
     "resnet50_qdq": Case("narrow", "resnet50_qdq", photograph, 0.1, "resnet50"),
     "minilm_fp16": Case("narrow", "minilm_fp16", _TEXT, 1e-2, "minilm_4x128"),

@@ -9,8 +9,6 @@ from typing import Any
 from engines import ENGINES
 from results import Result, format_speedup, mean_speedup
 
-import jitort
-
 Cases = dict[str, dict[str, Result]]
 
 
@@ -62,7 +60,9 @@ def conclude(cases: Cases, engines: list[str], options: argparse.Namespace, **mo
     if mean := mean_speedup(cases.values()):
         print(f"Geometric mean of the speedups over the faster peer: {format_speedup(mean)}")
     if options.json:
-        versions = {engine: jitort.__version__ if engine == "jitort" else version(engine) for engine in engines}
+        from jitort import __version__  # Only here, since models are fetched without jitort.
+
+        versions = {engine: __version__ if engine == "jitort" else version(engine) for engine in engines}
         report = {"threads": options.threads, "versions": versions, **more, "cases": cases}
         options.json.write_text(json.dumps(report, indent=1) + "\n")
     return int(any("failure" in results.get("jitort", {}) for results in cases.values()))

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 REFERENCE = "onnxruntime"
 ENGINES = REFERENCE, "openvino", "jitort"
+NARROW_TOLERANCE = 0.05  # as in `jitort check --precision`
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Comparison:
     rounds: int
     burst_seconds: float
     best: bool = False
+    precision: str = "float32"
 
     @property
     def engines(self) -> list[str]:
@@ -34,7 +36,9 @@ class Comparison:
         from jitort.tools.benchmark.race import Entrant, race
         from jitort.tools.engines import Setup  # Only here, since models are fetched without jitort.
 
-        source, setup = model if isinstance(model, bytes) else str(model), Setup(self.threads)
+        source = model if isinstance(model, bytes) else str(model)
+        setup = Setup(self.threads, config={"jitort.precision": self.precision})
+        tolerance = tolerance if self.precision == "float32" else max(tolerance, NARROW_TOLERANCE)
         entrants = [Entrant(engine, source, feeds) for engine in self.engines]
         race(entrants, setup, rounds=self.rounds, burst_seconds=self.burst_seconds, on_turn=on_turn)
         return {entrant.engine: self._result(entrant, entrants[0], tolerance) for entrant in entrants}

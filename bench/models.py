@@ -1,7 +1,7 @@
 """Times whole models in jitort, onnxruntime and OpenVINO, and compares their outputs.
 
-Without names it runs all groups but `held_out` and `untuned`. A model that is not in the folder is fetched or exported
-first; exporting needs the `export` extra. `difference` is jitort's relative RMS difference from onnxruntime.
+Without names it runs all groups but `long`, `held_out` and `untuned`. A model that is not in the folder is fetched or
+exported first; exporting needs the `export` extra. `difference` is jitort's relative RMS difference from onnxruntime.
 """
 
 import sys
@@ -32,6 +32,7 @@ def main() -> int:
     groups = {name: case.group for name, case in CASES.items()}
     parser = make_parser(__doc__, groups, rounds=7)
     add_comparison_options(parser)
+    parser.add_argument("--precision", default="float32", help="jitort's; the peers stay in float32")
     parser.add_argument("--folder", type=Path, default=FOLDER, help="of the models (default: %(default)s)")
     parser.add_argument("--fetch-only", action="store_true", help="fetch or export, and stop; needs no jitort")
     options = parser.parse_args()
@@ -43,7 +44,9 @@ def main() -> int:
         return int(len(paths) < len(names))
 
     cases = {}
-    comparison = Comparison(options.engines, options.threads, options.rounds, BURST_SECONDS)
+    comparison = Comparison(
+        options.engines, options.threads, options.rounds, BURST_SECONDS, precision=options.precision
+    )
     print_row("", [*(f"{engine} ms" for engine in comparison.engines), "speedup", "difference"])
     for name, path in paths.items():
         cases[name] = results = comparison.measure(path, filled(CASES[name].feeds(), path), CASES[name].tolerance)

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from systems import needs_onnxruntime
 
 from jitort.cli import main
 
@@ -38,7 +39,7 @@ def beside_the_model(tmp_path, monkeypatch):
         "docs/cache.md",
         "docs/custom-operators.md",
         "docs/precision.md",
-        "docs/quantization.md",
+        pytest.param("docs/quantization.md", marks=needs_onnxruntime),
     ],
 )
 def test_an_opening_example_prints_what_its_comments_say(page, beside_the_model, capsys):

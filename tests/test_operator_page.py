@@ -2,6 +2,9 @@ import runpy
 from pathlib import Path
 
 import pytest
+from systems import needs_onnxruntime
+
+pytestmark = needs_onnxruntime
 
 
 @pytest.fixture(scope="module")

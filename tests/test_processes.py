@@ -8,6 +8,7 @@ import textwrap
 import onnx
 import pytest
 from support import model, rand
+from systems import needs_onnxruntime
 
 PROGRAM = """
 import importlib.metadata, importlib.util, subprocess, sys
@@ -65,6 +66,7 @@ def test_a_wrong_command_gets_one_line(folder, arguments):
     assert finished.stderr.startswith("jitort") and finished.stderr.count("\n") == 1
 
 
+@needs_onnxruntime
 def test_install_after_the_real_package(folder):
     script = "import onnxruntime, jitort; jitort.install_as_onnxruntime(); import program"
     finished = python(folder, "-c", script)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from support import model
+from systems import needs_onnxruntime
 
 from jitort.compiler import Compiler, Observer
 from jitort.ir import sizes
@@ -117,6 +118,7 @@ def all_listings():
     }
 
 
+@needs_onnxruntime
 def test_the_listings_are_current(request):
     # In a new process, since the order of an index's terms depends on what was compiled before.
     listings = json.loads(subprocess.check_output([sys.executable, __file__]))

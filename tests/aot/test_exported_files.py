@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from exported import Library, Refused, Session, assert_same_bits, needs_linux
 from support import model, rand, session
+from systems import needs_onnxruntime
 from toolchains import NATIVE, TOOLCHAINS, output_of
 
 import jitort
@@ -244,6 +245,7 @@ def test_a_model_that_is_exported_for_arm_runs_there(tmp_path):
 
 
 @NATIVE.needed
+@needs_onnxruntime
 def test_the_benchmark_runs_both_programs(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES.with_name("bench"))
     bench, feeds = importlib.import_module("export"), {"images": rand(2, 1, 8, 8)}

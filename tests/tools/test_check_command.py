@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from support import model, rand
+from systems import needs_onnxruntime
 
 from jitort import compiler
 from jitort.cli import main
@@ -35,7 +36,7 @@ def sine_is_cosine(monkeypatch):
     monkeypatch.setitem(registry.LOWERINGS, "Sin", registry.LOWERINGS["Cos"])
 
 
-@pytest.mark.parametrize("peer", ["onnxruntime", "reference"])
+@pytest.mark.parametrize("peer", [pytest.param("onnxruntime", marks=needs_onnxruntime), "reference"])
 def test_a_sound_model_with_external_data_and_unsorted_nodes_agrees(check, peer):
     proto = model(CHAIN, w=rand(8, 8))
     if peer == "onnxruntime":
