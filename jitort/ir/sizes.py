@@ -394,8 +394,12 @@ def spell(size: Size, name_of: Callable[[Atom], str]) -> str:
             return f"{atom.op}({left}, {right})"
         return f"(({left})//{right if isinstance(atom.right, int) else f'max({right}, 1)'})"
 
+    def in_order(monomial: Monomial) -> list[Atom]:
+        """Variables come last, so that layers are spelt alike whether or not a size was made before them."""
+        return sorted(monomial, key=lambda atom: isinstance(atom, Var))
+
     parts = [
-        "*".join([str(factor)] * (factor != 1 or not monomial) + [factor_text(atom) for atom in monomial])
+        "*".join([str(factor)] * (factor != 1 or not monomial) + [*map(factor_text, in_order(monomial))])
         for monomial, factor in sorted(terms(size).items(), key=lambda term: _precedence(term[0]), reverse=True)
     ]
     return " + ".join(parts).replace("+ -", "- ") or "0"

@@ -13,6 +13,8 @@ operand is not packed: its elements are broadcast from where they lie, whatever 
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from jitort.codegen.schedules import routines
 from jitort.codegen.schedules.routines import Later, Left, Panels
 from jitort.codegen.schedules.tasks import THREADS, WANTED_TASKS, Values, even_blocks, named, part
@@ -27,6 +29,14 @@ from jitort.ir.target import Target
 
 _MOST_TILES = 48  # in a block of rows
 _LEAST_TILES = 4  # that share a block of weights, if there are other ways to make tasks
+
+
+class _Shares(NamedTuple):
+    tiles: Size  # of rows, in all
+    panels: Size  # in a block of columns
+    row_blocks: Size
+    column_blocks: Size
+    parts: Size  # of a block of rows
 
 
 def schedule_contraction(contraction: Contraction, target: Target) -> Kernel:
@@ -56,10 +66,11 @@ class Schedule:
         self.streams = even_blocks(c.right.panel.extent, self.most_streams(target)) if may_be_alone else 1
         alone = self.streams * self.stream_panels if self.streams > 1 else 1  # A single row reuses no panel.
         self.most_panels = block_panels
-        self.panels = greatest(block_panels, alone * (2 - self.row_count))
-        self.share_among_threads()
+        self.widest = greatest(block_panels, alone * self.is_one_row())
+        self.shares = self.share_among_threads()
 
-        kept_rows = self.tile.rows * (1 if self.depth_blocks == 1 else ceil_div(self.tiles, self.row_blocks))
+        tiles, row_blocks = self.shares.tiles, self.shares.row_blocks
+        kept_rows = self.tile.rows * (1 if self.depth_blocks == 1 else ceil_div(tiles, row_blocks))
         self.row_stride = self.most_panels * self.width
         self.sums = Buffer(
             c.epilogue.total.dtype, greatest(kept_rows * self.row_stride, alone * self.width), scratch=True
@@ -73,17 +84,21 @@ class Schedule:
         self.copy = Buffer(self.left.dtype, self.tile.rows * self.depth_step * self.inner, scratch=True)
         self.left_bytes = (self.copy if self.along_depth is None else self.left.subject).dtype.itemsize
 
-    def share_among_threads(self) -> None:
+    def is_one_row(self) -> Size:
+        """1 or 0, if there are any rows."""
+        return greatest(2 - self.row_count, 0)
+
+    def share_among_threads(self) -> _Shares:
         """Threads cut the rows of a block into parts. Where there are too few rows for that, blocks get narrower."""
         items, all_panels = sizes.product(extents(self.c.batch)), self.c.right.panel.extent
-        self.tiles = ceil_div(self.row_count, self.tile.rows)
-        for_each = all_panels * items * ceil_div(self.tiles, _LEAST_TILES) // (3 * THREADS - 2)
+        tiles = ceil_div(self.row_count, self.tile.rows)
+        for_each = all_panels * items * ceil_div(tiles, _LEAST_TILES) // (3 * THREADS - 2)
         if self.streams > 1:  # One row has a task for each thread, which keeps its streams long.
-            for_each = greatest(for_each, ceil_div(all_panels * items, THREADS) * (2 - self.row_count))
-        self.panels = greatest(least(self.panels, for_each), 1)
-        self.column_blocks, self.row_blocks = ceil_div(all_panels, self.panels), ceil_div(self.tiles, _MOST_TILES)
-        parts = ceil_div(WANTED_TASKS, items * self.row_blocks * self.column_blocks)
-        self.parts = greatest(least(parts, self.tiles // self.row_blocks), 1)
+            for_each = greatest(for_each, ceil_div(all_panels * items * self.is_one_row(), THREADS))
+        panels = greatest(least(self.widest, for_each), 1)
+        column_blocks, row_blocks = ceil_div(all_panels, panels), ceil_div(tiles, _MOST_TILES)
+        parts = ceil_div(WANTED_TASKS, items * row_blocks * column_blocks)
+        return _Shares(tiles, panels, row_blocks, column_blocks, greatest(least(parts, tiles // row_blocks), 1))
 
     def new_tile(self, target: Target) -> Tile:
         return Tile(self.b, target, self.width, self.c.epilogue.total.dtype)
@@ -112,12 +127,14 @@ class Schedule:
     def kernel(self) -> Kernel:
         c, b, height = self.c, self.b, self.tile.rows
         # A thread's tasks are neighbours, and the same in each run. In this order they have the fewest weights.
-        shape = (*extents(c.batch), self.row_blocks, self.column_blocks, self.parts)
-        task = Var(sizes.product(shape), "task")
-        *batch, row_block, column_block, own = sizes.unflatten(task, shape)
+        task = Var(sizes.product((*extents(c.batch), *self.shares[2:])), "task")
+        tiles, self.panels, row_blocks, column_blocks, parts = (named(b, size) for size in self.shares)
+        *batch, row_block, column_block, own = sizes.unflatten(
+            task, (*extents(c.batch), row_blocks, column_blocks, parts)
+        )
         self.batch: Values = dict(zip(c.batch, batch))
-        share, shares = named(b, row_block * self.parts + own), named(b, self.row_blocks * self.parts)
-        first_tile, end = (named(b, (share + n) * self.tiles // shares) for n in (0, 1))
+        share, shares = named(b, row_block * parts + own), named(b, row_blocks * parts)
+        first_tile, end = (named(b, (share + n) * tiles // shares) for n in (0, 1))
         self.first_row, self.tile_count = first_tile * height, named(b, end - first_tile)
         self.first_panel = named(b, column_block * self.panels)
         self.panel_count = named(b, part(c.right.panel.extent, self.panels, column_block))
