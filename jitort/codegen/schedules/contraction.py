@@ -66,7 +66,7 @@ class Schedule:
         self.streams = even_blocks(c.right.panel.extent, self.most_streams(target)) if may_be_alone else 1
         alone = self.streams * self.stream_panels if self.streams > 1 else 1  # A single row reuses no panel.
         self.most_panels = block_panels
-        self.widest = greatest(block_panels, alone * self.is_one_row())
+        self.widest = greatest(block_panels, alone * self.is_one_row()) if alone > block_panels else block_panels
         self.shares = self.share_among_threads()
 
         tiles, row_blocks = self.shares.tiles, self.shares.row_blocks
